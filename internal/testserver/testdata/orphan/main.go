@@ -1,0 +1,18 @@
+// Command orphan starts a Redis server, prints its address and exits without stopping it.
+package main
+
+import (
+	"fmt"
+	"log"
+	"os"
+
+	"github.com/onmessage/onmessage/internal/testserver"
+)
+
+func main() {
+	server, err := testserver.LaunchRedis(os.Args[1])
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Print(server.Addr)
+}
