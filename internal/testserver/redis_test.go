@@ -15,13 +15,7 @@ const (
 	tick     = 5 * time.Millisecond
 )
 
-func listening(addr string) bool {
-	conn, err := net.Dial("tcp", addr)
-	if err == nil {
-		_ = conn.Close()
-	}
-	return err == nil
-}
+func listening(addr string) bool { return checkListening(addr) == nil }
 
 func connect(t *testing.T, options *redis.Options) *redis.Client {
 	client := redis.NewClient(options)

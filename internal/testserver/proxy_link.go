@@ -1,0 +1,149 @@
+package testserver
+
+import (
+	"bytes"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxChunkBytes = 64 << 10
+	// maxChunksInFlight bounds memory, as a TCP window does.
+	maxChunksInFlight = 1024
+	// dropGrace keeps a connection open after its reply was dropped. The server answers the start of
+	// a pipeline before it has read the end, and must get to run all of it.
+	dropGrace = 50 * time.Millisecond
+)
+
+// link is one connection through a Proxy.
+type link struct {
+	proxy          *Proxy
+	client, server net.Conn
+
+	awaitingReply atomic.Bool
+	losesReply    atomic.Bool
+	resumed       atomic.Pointer[chan struct{}] // nil unless stalled
+
+	closeOnce sync.Once
+	closed    chan struct{}
+}
+
+// chunk is the data of one read, on its way.
+type chunk struct {
+	data []byte
+	due  time.Time
+}
+
+func newLink(proxy *Proxy, client, server net.Conn) *link {
+	return &link{proxy: proxy, client: client, server: server, closed: make(chan struct{})}
+}
+
+// run returns once the link is closed. Reading and writing are apart so that delays overlap.
+func (l *link) run() {
+	requests, replies := make(chan chunk, maxChunksInFlight), make(chan chunk, maxChunksInFlight)
+	var pumps sync.WaitGroup
+	pumps.Go(func() { l.read(l.client, requests, l.admitRequest) })
+	pumps.Go(func() { l.read(l.server, replies, l.newReplyFilter()) })
+	pumps.Go(func() { l.write(l.server, requests) })
+	pumps.Go(func() { l.write(l.client, replies) })
+	pumps.Wait()
+}
+
+func (l *link) admitRequest(data []byte) bool {
+	if !l.awaitingReply.Swap(true) {
+		l.proxy.requests.Add(1)
+	}
+	if l.resumed.Load() == nil && l.proxy.claimDrop(data) {
+		l.losesReply.Store(true)
+	}
+	return true
+}
+
+func (l *link) newReplyFilter() func([]byte) bool {
+	startDropping := sync.OnceFunc(func() {
+		l.proxy.droppedReplies.Add(1)
+		_ = l.server.SetReadDeadline(time.Now().Add(dropGrace))
+	})
+	return func([]byte) bool {
+		l.awaitingReply.Store(false)
+		if l.losesReply.Load() {
+			startDropping()
+			return false
+		}
+		return true
+	}
+}
+
+func (l *link) read(from net.Conn, wire chan<- chunk, admit func([]byte) bool) {
+	defer close(wire)
+	buffer := make([]byte, maxChunkBytes)
+	for {
+		n, err := from.Read(buffer)
+		if n > 0 && admit(buffer[:n]) {
+			due := time.Now().Add(time.Duration(l.proxy.delay.Load()))
+			select {
+			case wire <- chunk{bytes.Clone(buffer[:n]), due}:
+			case <-l.closed:
+				return
+			}
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (l *link) write(to net.Conn, wire <-chan chunk) {
+	defer l.close()
+	for c := range wire {
+		l.sleepUntil(c.due)
+		l.waitWhileStalled()
+		if _, err := to.Write(c.data); err != nil {
+			return
+		}
+	}
+	l.waitWhileStalled()
+}
+
+func (l *link) sleepUntil(due time.Time) {
+	if wait := time.Until(due); wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-l.closed:
+		}
+	}
+}
+
+func (l *link) waitWhileStalled() {
+	if resumed := l.resumed.Load(); resumed != nil {
+		select {
+		case <-*resumed:
+		case <-l.closed:
+		}
+	}
+}
+
+func (l *link) stall() { l.resumed.CompareAndSwap(nil, new(make(chan struct{}))) }
+
+func (l *link) resume() {
+	if resumed := l.resumed.Swap(nil); resumed != nil {
+		close(*resumed)
+	}
+}
+
+func (l *link) reset() {
+	for _, conn := range []net.Conn{l.client, l.server} {
+		_ = conn.(*net.TCPConn).SetLinger(0)
+	}
+	l.close()
+}
+
+func (l *link) close() {
+	l.closeOnce.Do(func() {
+		_ = l.client.Close()
+		_ = l.server.Close()
+		close(l.closed)
+	})
+}
