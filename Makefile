@@ -1,0 +1,53 @@
+GOLANGCI_LINT_VERSION := v2.12.2
+REDIS_VERSION := 8
+VALKEY_VERSION := 9
+
+# A tool's directory carries its version, so that raising the version installs it again.
+GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+REDIS_SERVER := .tools/redis-$(REDIS_VERSION)/bin/redis-server
+VALKEY_SERVER := .tools/valkey-$(VALKEY_VERSION)/bin/valkey-server
+
+# The benchmarks are a module of their own, which ./... does not reach.
+BENCH_MODULE := $(wildcard bench/go.mod)
+
+.PHONY: test test-servers lint bench chaos tools
+
+# Run every test, after installing the servers and the browser if they are missing.
+test:
+	@scripts/install-test-packages
+	go test -race ./...
+ifneq ($(BENCH_MODULE),)
+	cd bench && go vet ./... && go test ./...
+endif
+
+# Run the Redis transport's tests against the newer servers.
+test-servers: $(REDIS_SERVER) $(VALKEY_SERVER)
+	ONMESSAGE_TEST_REDIS_SERVER="$(CURDIR)/$(REDIS_SERVER)" go test -race -count=1 ./transports/redisstream/...
+	ONMESSAGE_TEST_REDIS_SERVER="$(CURDIR)/$(VALKEY_SERVER)" go test -race -count=1 ./transports/redisstream/...
+
+lint: $(GOLANGCI_LINT)
+	scripts/check-format
+	go build ./...
+	$(GOLANGCI_LINT) run ./...
+ifneq ($(BENCH_MODULE),)
+	cd bench && go build -o /dev/null ./... && ../$(GOLANGCI_LINT) run ./...
+endif
+
+# Compare with the peers. Flags go in ARGS: make bench ARGS=-h
+bench:
+	cd bench && go run . $(ARGS)
+
+# The long run of the fault suite. A short one is part of make test.
+chaos:
+	ONMESSAGE_CHAOS=long go test -timeout 60m -count=1 -v ./internal/chaos/
+
+tools: $(GOLANGCI_LINT) $(REDIS_SERVER) $(VALKEY_SERVER)
+
+$(GOLANGCI_LINT):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(REDIS_SERVER):
+	@scripts/install-conda-server "$(CURDIR)/.tools/redis-$(REDIS_VERSION)" redis-server=$(REDIS_VERSION)
+
+$(VALKEY_SERVER):
+	@scripts/install-conda-server "$(CURDIR)/.tools/valkey-$(VALKEY_VERSION)" valkey-server=$(VALKEY_VERSION)
