@@ -1,0 +1,206 @@
+// Package envelope encodes what a store keeps of a message beside its body: the head, which never changes,
+// and the state, which deliveries change.
+package envelope
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/onmessage/onmessage/internal/wire"
+	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
+)
+
+const formatVersion = 1
+
+// ErrTooLarge marks a message past a size limit.
+var ErrTooLarge = errors.New("message is too large")
+
+// Extras are the parts of a head that are not fields of a Message.
+type Extras struct {
+	// Cause is the message whose handler sent this one.
+	Cause transports.ID
+	// Carrier holds the propagated trace context and baggage.
+	Carrier map[string]string
+	// Failure marks a reply whose body is the error that dead-lettered its request.
+	Failure bool
+}
+
+// A head is the version, the destination, and then tagged fields; a field with a zero value is left out.
+const (
+	tagKnownContentType = iota + 1
+	tagContentType
+	tagType
+	tagCorrelationID
+	tagProperties
+	tagReplyTo
+	tagPriority
+	tagDeliverAt
+	tagExpiresAt
+	tagNonPersistent
+	tagKey
+	tagDedupKey
+	tagCause
+	tagCarrier
+	tagFailure
+)
+
+var knownContentTypes = []string{message.ContentTypeText, message.ContentTypeBytes, message.ContentTypeJSON}
+
+// AppendHead checks m and appends its head to b. The destination to is taken as valid.
+func AppendHead(b []byte, to message.Destination, m *message.Message, x Extras) ([]byte, error) {
+	if err := check(m); err != nil {
+		return nil, err
+	}
+	b = wire.AppendField(append(b, formatVersion), to.String())
+	if known := slices.Index(knownContentTypes, m.ContentType); known >= 0 {
+		b = append(b, tagKnownContentType, byte(known))
+	} else {
+		b = appendText(b, tagContentType, m.ContentType)
+	}
+	b = appendText(b, tagType, m.Type)
+	b = appendText(b, tagCorrelationID, m.CorrelationID)
+	b = appendText(b, tagReplyTo, m.ReplyTo.String())
+	b = appendText(b, tagKey, m.Key)
+	b = appendText(b, tagDedupKey, m.DedupKey)
+	b = appendTime(b, tagDeliverAt, m.DeliverAt)
+	b = appendTime(b, tagExpiresAt, m.ExpiresAt)
+	if m.Priority != 0 {
+		b = append(b, tagPriority, byte(m.Priority))
+	}
+	if m.NonPersistent {
+		b = append(b, tagNonPersistent)
+	}
+	if x.Failure {
+		b = append(b, tagFailure)
+	}
+	if x.Cause != (transports.ID{}) {
+		b = append(append(b, tagCause), x.Cause[:]...)
+	}
+	if len(x.Carrier) > 0 {
+		b = binary.AppendUvarint(append(b, tagCarrier), uint64(len(x.Carrier)))
+		for key, value := range x.Carrier {
+			b = wire.AppendField(wire.AppendField(b, key), value)
+		}
+	}
+	if len(m.Properties) == 0 {
+		return b, nil
+	}
+	return appendProperties(append(b, tagProperties), m.Properties)
+}
+
+func check(m *message.Message) error {
+	if m == nil {
+		return errors.New("message is nil")
+	}
+	if len(m.Body) > message.MaxBodyBytes {
+		return fmt.Errorf("%w: Body has %d bytes; the limit is %d (16 MiB)", ErrTooLarge, len(m.Body), message.MaxBodyBytes)
+	}
+	size := len(m.ContentType) + len(m.Type) + len(m.CorrelationID) + len(m.ReplyTo.String()) + len(m.Key) +
+		len(m.DedupKey) + propertiesSize(m.Properties)
+	if size > message.MaxHeaderBytes {
+		return fmt.Errorf("%w: headers and Properties have %d bytes together; the limit is %d (64 KiB)",
+			ErrTooLarge, size, message.MaxHeaderBytes)
+	}
+	if m.Priority < message.MinPriority || m.Priority > message.MaxPriority {
+		return fmt.Errorf("message Priority is %d; it runs from %d to %d", m.Priority, message.MinPriority, message.MaxPriority)
+	}
+	if !m.ReplyTo.IsZero() {
+		if err := m.ReplyTo.Validate(); err != nil {
+			return fmt.Errorf("message ReplyTo: %w", err)
+		}
+	}
+	return nil
+}
+
+func appendText(b []byte, tag byte, text string) []byte {
+	if text == "" {
+		return b
+	}
+	return wire.AppendField(append(b, tag), text)
+}
+
+func appendTime(b []byte, tag byte, t time.Time) []byte {
+	if t.IsZero() {
+		return b
+	}
+	return binary.AppendUvarint(binary.AppendVarint(append(b, tag), t.Unix()), uint64(t.Nanosecond()))
+}
+
+// DecodeHead fills in m's headers, properties and Destination. likely is the destination that the caller expects,
+// which spares parsing it.
+func DecodeHead(head []byte, likely message.Destination, m *message.Message) (x Extras, err error) {
+	r := wire.NewReader(head)
+	if version := r.Byte(); version > formatVersion {
+		return x, fmt.Errorf("message head has version %d; this release reads up to %d", version, formatVersion)
+	} else if version == 0 {
+		r.Fail()
+	}
+	m.Destination = readDestination(&r, likely)
+	for r.More() {
+		switch r.Byte() {
+		case tagKnownContentType:
+			if known := int(r.Byte()); known < len(knownContentTypes) {
+				m.ContentType = knownContentTypes[known]
+			} else {
+				r.Fail()
+			}
+		case tagContentType:
+			m.ContentType = r.Text()
+		case tagType:
+			m.Type = r.Text()
+		case tagCorrelationID:
+			m.CorrelationID = r.Text()
+		case tagProperties:
+			m.Properties = readProperties(&r)
+		case tagReplyTo:
+			m.ReplyTo = readDestination(&r, message.Destination{})
+		case tagPriority:
+			m.Priority = int(int8(r.Byte()))
+		case tagDeliverAt:
+			m.DeliverAt = time.Unix(r.Int(), int64(r.Uint()))
+		case tagExpiresAt:
+			m.ExpiresAt = time.Unix(r.Int(), int64(r.Uint()))
+		case tagNonPersistent:
+			m.NonPersistent = true
+		case tagKey:
+			m.Key = r.Text()
+		case tagDedupKey:
+			m.DedupKey = r.Text()
+		case tagCause:
+			x.Cause = r.Bytes16()
+		case tagCarrier:
+			x.Carrier = map[string]string{}
+			for range r.Count() {
+				key := r.Text()
+				x.Carrier[key] = r.Text()
+			}
+		case tagFailure:
+			x.Failure = true
+		default:
+			r.Fail()
+		}
+	}
+	if m.Priority < message.MinPriority || m.Priority > message.MaxPriority {
+		r.Fail()
+	}
+	if err := r.Err(); err != nil {
+		return x, fmt.Errorf("message head: %w", err)
+	}
+	return x, nil
+}
+
+func readDestination(r *wire.Reader, likely message.Destination) message.Destination {
+	text := r.Field()
+	if len(text) > 0 && string(text) == likely.String() {
+		return likely
+	}
+	d, err := message.ParseDestination(string(text))
+	if err != nil {
+		r.Fail()
+	}
+	return d
+}

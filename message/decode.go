@@ -1,0 +1,118 @@
+package message
+
+import (
+	"bytes"
+	"encoding"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strconv"
+	"strings"
+)
+
+// Decode reads the body into v, by ContentType. JSON is assumed if there is none.
+//
+// A body that is not JSON goes as it is into a *string, a *[]byte or an encoding.BinaryUnmarshaler. Plain text
+// and plain bytes are read as JSON for any other v, so that a body typed on a command line reaches a typed handler.
+// Whole numbers that land in an interface value are int64, and so stay exact.
+func (m *Message) Decode(v any) error {
+	media, _, _ := strings.Cut(m.ContentType, ";")
+	media = strings.ToLower(strings.TrimSpace(media))
+	if media != "" && media != ContentTypeJSON && !strings.HasSuffix(media, "+json") {
+		switch target := v.(type) {
+		case *string:
+			*target = string(m.Body)
+			return nil
+		case *[]byte:
+			*target = bytes.Clone(m.Body)
+			return nil
+		case encoding.BinaryUnmarshaler:
+			return target.UnmarshalBinary(m.Body)
+		}
+		if media != "text/plain" && media != ContentTypeBytes {
+			return fmt.Errorf("cannot decode content type %q into %T", m.ContentType, v)
+		}
+	}
+	if err := decodeJSON(bytes.TrimPrefix(m.Body, []byte("\ufeff")), v); err != nil {
+		return fmt.Errorf("decode body as JSON: %w", err)
+	}
+	return nil
+}
+
+func decodeJSON(body []byte, v any) error {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	if err := decoder.Decode(v); errors.Is(err, io.EOF) {
+		return errors.New("the body is empty")
+	} else if err != nil {
+		return err
+	}
+	if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
+		return errors.New("more follows the first value")
+	}
+	resolveNumbers(reflect.ValueOf(v), 0)
+	return nil
+}
+
+// maxDecodeDepth is encoding/json's own limit. It also ends the walk in a target that points at itself.
+const maxDecodeDepth = 10000
+
+// resolveNumbers replaces each json.Number held in an interface value with a Go number.
+func resolveNumbers(v reflect.Value, depth int) {
+	if depth++; depth > maxDecodeDepth {
+		return
+	}
+	switch v.Kind() {
+	case reflect.Interface:
+		if number, ok := v.Interface().(json.Number); ok && v.CanSet() {
+			v.Set(reflect.ValueOf(exactNumber(number)))
+		} else {
+			resolveNumbers(v.Elem(), depth)
+		}
+	case reflect.Pointer:
+		resolveNumbers(v.Elem(), depth)
+	case reflect.Struct:
+		for i := range v.NumField() {
+			if field := v.Field(i); field.CanInterface() || field.Kind() == reflect.Struct {
+				resolveNumbers(field, depth)
+			}
+		}
+	case reflect.Slice, reflect.Array:
+		if isScalar(v.Type().Elem()) {
+			return
+		}
+		for i := range v.Len() {
+			resolveNumbers(v.Index(i), depth)
+		}
+	case reflect.Map:
+		if isScalar(v.Type().Elem()) {
+			return
+		}
+		element := reflect.New(v.Type().Elem()).Elem()
+		for entries := v.MapRange(); entries.Next(); {
+			element.SetIterValue(entries)
+			resolveNumbers(element, depth)
+			v.SetMapIndex(entries.Key(), element)
+		}
+	}
+}
+
+func isScalar(t reflect.Type) bool {
+	return t.Kind() <= reflect.Complex128 || t.Kind() == reflect.String
+}
+
+// exactNumber leaves as a json.Number only what no Go number can hold.
+func exactNumber(n json.Number) any {
+	if i, err := n.Int64(); err == nil {
+		return i
+	}
+	if u, err := strconv.ParseUint(n.String(), 10, 64); err == nil {
+		return u
+	}
+	if f, err := n.Float64(); err == nil {
+		return f
+	}
+	return n
+}

@@ -1,0 +1,68 @@
+package transports
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Features is a set of things that a store can do beyond plain queues, retries and dead letters.
+type Features uint32
+
+// The features.
+const (
+	// Routing: the store keeps records, and the framework routes topics, so that topic selectors, wildcards,
+	// non-durable subscriptions and retention work. Without it, the framework appends to the Queue of a topic
+	// with no Subscription, and the store copies that to each subscription declared on exactly that topic.
+	Routing Features = 1 << iota
+	// QueueSelectors: Consumer.Scan and FetchRequest.Only.
+	QueueSelectors
+	Priority
+	// Delay: Entry.Due on an append. Change.Due, for retries, is not optional.
+	Delay
+	// Expiry: the store can list expired messages.
+	Expiry
+	KeyOrder
+	Dedup
+	// Transactions: a Batch is atomic, and a receipt works once.
+	Transactions
+	// Limits: the limits of a FetchRequest.
+	Limits
+	// Schedules: records can be written in a Batch.
+	Schedules
+	// Replies: temporary queues.
+	Replies
+	// Leases: heartbeats, Held, and takeover from a dead member.
+	Leases
+	// Administration: the transport is an Inspector, and keeps the journal and depth limits.
+	Administration
+
+	// AllFeatures is what Redis and SQLite offer.
+	AllFeatures Features = 1<<iota - 1
+)
+
+var featureNames = [...]string{
+	"topic selectors, wildcards and non-durable subscriptions", "queue selectors", "priority", "delay", "expiry",
+	"key order", "dedup", "transactions", "global limits", "schedules", "request and reply", "leases", "administration",
+}
+
+// Has reports whether all of want are in f.
+func (f Features) Has(want Features) bool { return f&want == want }
+
+// Names gives the name of each feature in f.
+func (f Features) Names() (names []string) {
+	for i, name := range featureNames {
+		if f.Has(1 << i) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Require gives an error that names the first feature of want that the transport lacks, and the transport.
+// It matches errors.ErrUnsupported.
+func (d Description) Require(want Features) error {
+	if missing := want &^ d.Features; missing != 0 {
+		return fmt.Errorf("%w: the %s transport does not offer %s", errors.ErrUnsupported, d.System, missing.Names()[0])
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package transports
+
+import (
+	"context"
+	"time"
+)
+
+// Inspector is the administrative side of a Transport that offers Administration.
+// Reading a queue that does not exist gives nothing, and creates nothing.
+type Inspector interface {
+	// Queues lists every queue in the namespace, in any order.
+	Queues(ctx context.Context) ([]Queue, error)
+
+	// Stats gives one Stats for each queue. Its cost does not depend on how many messages wait.
+	Stats(ctx context.Context, queues []Queue) ([]Stats, error)
+
+	// Configure declares q and changes the settings that are not nil.
+	Configure(ctx context.Context, q Queue, s Settings) error
+
+	// Browse reads up to limit messages with one status, in delivery order, after the given one if it is not nil.
+	// That one need not exist any more; only its Priority and Position are read. Only an empty page is the end.
+	// Expired ignores after and has no order; each message comes with its real status.
+	Browse(ctx context.Context, q Queue, status Status, after *Stored, limit int) ([]Stored, error)
+
+	// Find gives the message with this id, or nil. near is the likeliest time of its append.
+	Find(ctx context.Context, q Queue, id ID, near time.Time) (*Stored, error)
+
+	// Drop deletes q with its members, settings and samples, unless it holds a message of any status.
+	Drop(ctx context.Context, q Queue) (dropped bool, err error)
+
+	// Journal calls visit with a shard's notes from since on, in order within each of the two kinds. It returns
+	// the time of the newest note that was dropped for lack of room, or the zero time.
+	Journal(ctx context.Context, shard Shard, since time.Time, visit func(data []byte)) (rolled time.Time, err error)
+
+	// TrimJournals drops notes past JournalAge, and trims the largest journals until all fit in totalBytes.
+	// It is called now and then, and is also the place for a store's other tidying.
+	TrimJournals(ctx context.Context, totalBytes int64) error
+
+	// Samples gives a queue's samples from since on, oldest first.
+	Samples(ctx context.Context, q Queue, since time.Time) ([][]byte, error)
+
+	// Diagnose checks the store's own health and settings.
+	Diagnose(ctx context.Context) ([]Finding, error)
+}
+
+// Settings are a queue's stored settings.
+type Settings struct {
+	Paused *bool
+	// MaxDepth of 0 is no limit.
+	MaxDepth *int64
+}
+
+// Stats is a queue's state.
+type Stats struct {
+	Exists   bool
+	Paused   bool
+	MaxDepth int64
+
+	// A message that is Delayed past its due time counts as Ready.
+	Ready, Blocked, Delayed, Running, Dead int64
+	// HasExpired says that a Browse of Expired may find something.
+	HasExpired bool
+	// OldestReady is when the oldest Ready message was appended, or 0.
+	OldestReady int64
+
+	// Acked, Expired, Removed and Buried count those outcomes since the queue was created.
+	Acked, Expired, Removed, Buried int64
+
+	// Members are those whose lease has not run out. Their Lease is left 0.
+	Members []Member
+	// LastAttended is the time of the last Join or heartbeat, or of the queue's creation if there was none.
+	LastAttended int64
+}
+
+// Finding is the result of one check.
+type Finding struct {
+	Check  string `json:"check"`
+	Level  Level  `json:"level"`
+	Detail string `json:"detail"`
+	// Advice says what to do, unless Level is OK.
+	Advice string `json:"advice,omitempty"`
+}
+
+// Level is how bad a finding is.
+type Level string
+
+// The levels.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	Problem Level = "problem"
+)
+
+// JournalCap gives the largest size, at most, to which journals can be cut so that together they fit in total.
+// sizes must be in rising order.
+func JournalCap(sizes []int64, total int64) int64 {
+	for i, size := range sizes {
+		if share := total / int64(len(sizes)-i); size > share {
+			return share
+		}
+		total -= size
+	}
+	return 1<<63 - 1
+}
