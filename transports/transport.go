@@ -32,6 +32,7 @@ type Transport interface {
 	Join(ctx context.Context, m Member) (Consumer, error)
 
 	// Heartbeat renews each consumer's lease, and answers with one Pulse for each Beat. It tries once.
+	// With no beats, it checks that the store can be reached.
 	Heartbeat(ctx context.Context, beats []Beat) ([]Pulse, error)
 
 	// Held lists up to limit of the messages that owner holds in q, with their receipts, in delivery order,

@@ -1,0 +1,221 @@
+package handlers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/onmessage/onmessage/internal/scope"
+	"github.com/onmessage/onmessage/message"
+)
+
+// Batch calls fn with up to size messages, waiting at most wait to fill up. Concurrency counts calls of fn, and
+// Timeout runs from the call. Returning a BatchErrors fails just the messages at its indexes; any other error
+// fails them all.
+//
+// Give it to App.Handle itself or as a route of ByType, and put middleware in Binding.Middleware or App.Use.
+// Wrapped by hand, the App cannot see it, and a batch holds no more than Concurrency messages.
+func Batch(size int, wait time.Duration, fn func(ctx context.Context, ms []*message.Message) error) Handler {
+	return &batcher{size: size, wait: wait, fn: fn, filling: map[batchLane]*batch{}}
+}
+
+// BatchErrors fails the messages at its indexes, each with its own error. The others are acknowledged.
+type BatchErrors map[int]error
+
+func (e BatchErrors) Error() string {
+	for _, i := range slices.Sorted(maps.Keys(e)) {
+		if e[i] != nil {
+			return fmt.Sprintf("%d of the batch failed; message %d: %v", len(e), i, e[i])
+		}
+	}
+	return "none of the batch failed"
+}
+
+// For gives, inside a batch function, the context of one of its messages. Reply and SendOnAck need it,
+// since each message has its own outcome.
+func For(ctx context.Context, m *message.Message) context.Context {
+	if call, ok := scope.From(ctx).(*batchCall); ok {
+		if d, ok := call.deliveries[m]; ok {
+			return context.WithValue(ctx, scope.Key{}, d)
+		}
+	}
+	return ctx
+}
+
+// batcher parks each message's goroutine until its batch has run. So middleware, outcomes and shutdown
+// treat a batched message like any other.
+type batcher struct {
+	size int
+	wait time.Duration
+	fn   func(ctx context.Context, ms []*message.Message) error
+
+	mu      sync.Mutex
+	filling map[batchLane]*batch
+}
+
+// batchLane tells apart messages that must not share a batch.
+type batchLane struct {
+	binding scope.Binding
+	group   *scope.Group
+}
+
+type batch struct {
+	members    []*member
+	full, done chan struct{}
+}
+
+type member struct {
+	delivery scope.Delivery
+	message  *message.Message
+	err      error
+}
+
+func (b *batcher) BatchSize() int { return b.size }
+
+func (b *batcher) Check() error {
+	switch {
+	case b.fn == nil:
+		return errNil
+	case b.size < 1:
+		return fmt.Errorf("batch size is %d; it must be at least 1", b.size)
+	case b.wait < 0:
+		return fmt.Errorf("batch wait is %v; it cannot be negative", b.wait)
+	}
+	return nil
+}
+
+func (b *batcher) OnMessage(ctx context.Context, m *message.Message) error {
+	me := &member{delivery: scope.From(ctx), message: m}
+	if me.delivery == nil {
+		distribute(b.fn(ctx, []*message.Message{m}), []*member{me})
+		return me.err
+	}
+	lane := batchLane{me.delivery.Binding(), me.delivery.Group()}
+	if joined, first := b.join(lane, me); first {
+		b.lead(ctx, lane, joined)
+	} else {
+		<-joined.done
+	}
+	return me.err
+}
+
+func (b *batcher) join(lane batchLane, me *member) (joined *batch, first bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	joined = b.filling[lane]
+	if first = joined == nil; first {
+		joined = &batch{full: make(chan struct{}), done: make(chan struct{})}
+		b.filling[lane] = joined
+	}
+	joined.members = append(joined.members, me)
+	if n := len(joined.members); n >= b.size || lane.group != nil && n >= lane.group.Size {
+		delete(b.filling, lane)
+		close(joined.full)
+	}
+	return joined, first
+}
+
+func (b *batcher) lead(ctx context.Context, lane batchLane, led *batch) {
+	defer close(led.done)
+	wait := b.wait
+	if lane.group != nil {
+		wait = max(wait, time.Second) // the rest is already on its way, and a second call would break the limit
+	}
+	timer := time.NewTimer(wait)
+	defer timer.Stop()
+	select {
+	case <-led.full:
+	case <-timer.C:
+	case <-lane.binding.Draining():
+	case <-ctx.Done():
+	}
+	// The batch goes on filling while it waits for a slot.
+	if slots := lane.binding.Slots(); slots != nil {
+		slots <- struct{}{}
+		defer func() { <-slots }()
+	}
+	b.mu.Lock()
+	if b.filling[lane] == led {
+		delete(b.filling, lane)
+	}
+	b.mu.Unlock()
+	b.call(ctx, lane.binding, led.members)
+}
+
+func (b *batcher) call(ctx context.Context, binding scope.Binding, members []*member) {
+	slices.SortFunc(members, func(x, y *member) int { return cmp.Compare(x.delivery.Sequence(), y.delivery.Sequence()) })
+	call := &batchCall{Delivery: members[0].delivery, deliveries: make(map[*message.Message]scope.Delivery, len(members))}
+	ms, deliveries := make([]*message.Message, len(members)), make([]scope.Delivery, len(members))
+	for i, m := range members {
+		ms[i], deliveries[i], call.deliveries[m.message] = m.message, m.delivery, m.delivery
+	}
+	ctx, end := binding.BeginCall(context.WithValue(ctx, scope.Key{}, call), deliveries)
+	err, returned := ctx.Err(), false
+	defer func() {
+		if !returned {
+			err = Recovered(recover())
+		}
+		end(distribute(err, members))
+	}()
+	if err == nil {
+		err = b.fn(ctx, ms)
+	}
+	returned = true
+}
+
+// distribute gives each member its outcome, and returns err unless none failed.
+func distribute(err error, members []*member) error {
+	each, partial := errors.AsType[BatchErrors](err)
+	for i := range each {
+		if i < 0 || i >= len(members) {
+			partial, err = false, fmt.Errorf("BatchErrors has index %d in a batch of %d: %s", i, len(members), err.Error())
+			break
+		}
+	}
+	var failed error
+	for i, m := range members {
+		if m.err = err; partial {
+			m.err = each[i]
+		}
+		if m.err != nil {
+			failed = err
+		}
+	}
+	return failed
+}
+
+// callAlone runs a handler that is no batch under a binding that has batches.
+func callAlone(ctx context.Context, d scope.Delivery, fn func(context.Context) error) (err error) {
+	slots := d.Binding().Slots()
+	slots <- struct{}{}
+	ctx, end := d.Binding().BeginCall(ctx, []scope.Delivery{d})
+	defer func() {
+		end(err)
+		<-slots
+	}()
+	return fn(ctx)
+}
+
+// batchCall stands in a batch function's context.
+type batchCall struct {
+	scope.Delivery
+	deliveries map[*message.Message]scope.Delivery
+}
+
+var errWhichMessage = errors.New("each message of a batch has its own outcome: pass handlers.For(ctx, m) as the context")
+
+func (*batchCall) SendOnAck(context.Context, message.Destination, *message.Message) error {
+	return errWhichMessage
+}
+
+func (*batchCall) Reply(context.Context, *message.Message) error { return errWhichMessage }
+
+func (c *batchCall) LogAttrs() []slog.Attr {
+	return []slog.Attr{slog.Int("batch_size", len(c.deliveries))}
+}

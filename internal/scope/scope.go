@@ -1,0 +1,56 @@
+// Package scope is how package handlers reaches the delivery that the framework put in a handler's context.
+package scope
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/onmessage/onmessage/message"
+)
+
+// Key is the context key of the current Delivery.
+type Key struct{}
+
+// Delivery is one message on its way through a handler, or one call of a batch function.
+type Delivery interface {
+	SendOnAck(ctx context.Context, to message.Destination, m *message.Message) error
+	Reply(ctx context.Context, m *message.Message) error
+	// LogAttrs names the message, for a log line.
+	LogAttrs() []slog.Attr
+	Binding() Binding
+	// Group is nil unless the message may share a batch only with certain others.
+	Group() *Group
+	// Sequence rises in the order in which the binding got its messages.
+	Sequence() uint64
+}
+
+// Binding is what the deliveries of one handler share.
+type Binding interface {
+	Draining() <-chan struct{}
+	Logger() *slog.Logger
+	OnStop(fn func(ctx context.Context) error)
+	// Slots is nil unless the handler is Batching. The binding then runs BatchSize times as many deliveries at
+	// once as its Concurrency, and each call of user code must hold a place in Slots and go through BeginCall.
+	Slots() chan struct{}
+	// BeginCall starts the timeout and the span of one call for these deliveries.
+	BeginCall(ctx context.Context, members []Delivery) (_ context.Context, end func(error))
+}
+
+// Group is some messages that were admitted together under a global limit, and make one call.
+type Group struct{ Size int }
+
+// Batching is a handler that gathers messages into batches.
+type Batching interface {
+	BatchSize() int
+}
+
+// Checked is a handler that can tell at start-up that it was built wrongly.
+type Checked interface {
+	Check() error
+}
+
+// From gives the current Delivery, or nil outside a handler.
+func From(ctx context.Context) Delivery {
+	d, _ := ctx.Value(Key{}).(Delivery)
+	return d
+}
