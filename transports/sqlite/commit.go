@@ -1,0 +1,70 @@
+package sqlite
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+// Commit implements transports.Transport.
+func (t *Transport) Commit(ctx context.Context, b *transports.Batch) (result transports.Result, err error) {
+	if err := validate(b); err != nil {
+		return transports.Result{}, err
+	}
+	mode := lazy
+	if b.Durable {
+		mode = durable
+	}
+	err = t.write(ctx, mode, func(tx *txn) {
+		result = tx.apply(b)
+		tx.abandoned = result.Refused()
+	})
+	if err != nil {
+		return transports.Result{}, err
+	}
+	return result, nil
+}
+
+// apply changes things as it checks them. The caller rolls back a batch that is refused.
+func (tx *txn) apply(b *transports.Batch) transports.Result {
+	for _, g := range b.Guards {
+		if tx.record(g.Key).Version != g.Version {
+			return transports.Result{GuardFailed: true}
+		}
+	}
+	arrivals, duplicates := tx.planAppends(b)
+	for _, a := range arrivals {
+		if q := a.queue; b.Admit && q.maxDepth > 0 && len(a.entries) > 0 && q.depth()+int64(len(a.entries)) > q.maxDepth {
+			return transports.Result{Full: q.name, MaxDepth: q.maxDepth}
+		}
+	}
+	if stale := tx.settle(b.Settles); len(stale) > 0 {
+		return transports.Result{Stale: stale}
+	}
+	for _, a := range arrivals {
+		a.queue.append(a.entries)
+	}
+	tx.putRecords(b.Puts)
+	tx.addNotes(b.Notes, b.JournalBytes)
+	return transports.Result{Duplicates: duplicates}
+}
+
+func validate(b *transports.Batch) error {
+	for _, a := range b.Appends {
+		if a.DedupKeys != nil && len(a.DedupKeys) != len(a.Entries) {
+			return fmt.Errorf("an append has %d dedup keys for %d entries", len(a.DedupKeys), len(a.Entries))
+		}
+		for i := range a.Entries {
+			if priority := a.Entries[i].Priority; rankOf(priority) < 0 || rankOf(priority) >= ranks {
+				return fmt.Errorf("priority %d is outside %d to %d", priority, topPriority-ranks+1, topPriority)
+			}
+		}
+	}
+	for _, s := range b.Settles {
+		if s.Outcome < transports.Ack || s.Outcome > transports.Keep {
+			return fmt.Errorf("a settle of %s has the unknown outcome %d", s.Queue, s.Outcome)
+		}
+	}
+	return nil
+}

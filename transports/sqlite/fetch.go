@@ -1,0 +1,122 @@
+package sqlite
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+// Fetch never waits for a message. It looks before it takes the write lock, so an idle consumer writes nothing.
+func (c *consumer) Fetch(ctx context.Context, req transports.FetchRequest) (fetched transports.Fetched, err error) {
+	req.GroupSize = max(req.GroupSize, 1)
+	work := false
+	err = c.t.read(ctx, c.asMember(func(q *queue) {
+		now := time.Now()
+		offered := q.count[transports.Ready] > 0 && req.Only == nil || len(req.Only) > 0
+		work = q.paused == 0 && (q.hasOverdue() || offered && q.allowance(&req, now) > 0)
+		fetched = q.outlook(&req, now)
+	}))
+	if err == nil && work {
+		err = c.t.write(ctx, lazy, c.asMember(func(q *queue) { fetched = c.take(q, &req) }))
+	}
+	if err != nil {
+		return transports.Fetched{}, err
+	}
+	if len(fetched.Messages) == 0 {
+		c.messages = nil // an idle consumer pins no memory
+	}
+	return fetched, nil
+}
+
+func (c *consumer) take(q *queue, req *transports.FetchRequest) transports.Fetched {
+	q.promote()
+	now := time.Now()
+	var places []place
+	tried := 0
+	if n := q.allowance(req, now); req.Only != nil {
+		places, tried = q.cutChosen(req.Only, n)
+	} else if n > 0 {
+		places = q.cutFirstReady(n)
+	}
+	clear(c.messages)
+	c.messages = slices.Grow(c.messages[:0], len(places))
+	if len(places) > 0 {
+		receipt, groups := q.addTake(c.owner, places, req.GroupSize)
+		q.spendRate(req.Rate, groups, now)
+		for _, p := range places {
+			m := p.stub(transports.Running)
+			m.Receipt = receipt
+			c.messages = append(c.messages, m)
+		}
+		q.load(c.messages)
+	}
+	fetched := q.outlook(req, now)
+	fetched.Messages, fetched.Tried = c.messages, tried
+	return fetched
+}
+
+// cutChosen takes up to n of chosen out of Ready.
+func (q *queue) cutChosen(chosen []*transports.Stored, n int) (places []place, tried int) {
+	for ; tried < len(chosen) && len(places) < n; tried++ {
+		p := placeOf(chosen[tried])
+		if s, ok := q.spanWith(transports.Ready, p); ok {
+			q.cut(s, p.seq)
+			places = append(places, p)
+		}
+	}
+	return places, tried
+}
+
+// allowance is how many messages the request may take now.
+func (q *queue) allowance(req *transports.FetchRequest, now time.Time) int {
+	if q.paused != 0 {
+		return 0
+	}
+	groups := math.Inf(1)
+	if req.MaxGroups > 0 {
+		groups = float64(int64(req.MaxGroups) - q.heldGroups)
+	}
+	if req.Rate > 0 {
+		groups = min(groups, math.Floor(q.rateCredit(req.Rate, now)))
+	}
+	return int(max(0, min(groups*float64(req.GroupSize), float64(req.Max), math.MaxInt32)))
+}
+
+// rateCredit is how many groups the rate allows now.
+func (q *queue) rateCredit(rate float64, now time.Time) float64 {
+	rested := now.UnixMicro() - q.rateSpent
+	if q.rateSpent == 0 || rested < 0 { // never limited, or the clock was set back
+		return transports.RateBurst(rate)
+	}
+	return min(transports.RateBurst(rate), float64(rested)/1e6*rate)
+}
+
+func (q *queue) spendRate(rate float64, groups int64, now time.Time) {
+	if rate > 0 && !math.IsInf(rate, 1) {
+		q.rateSpent = now.UnixMicro() - int64((q.rateCredit(rate, now)-float64(groups))/rate*1e6)
+	}
+}
+
+// outlook tells a consumer when to ask again.
+func (q *queue) outlook(req *transports.FetchRequest, now time.Time) transports.Fetched {
+	if q.paused != 0 {
+		return transports.Fetched{Paused: true}
+	}
+	seconds := math.Inf(1)
+	if q.nextDue != 0 {
+		seconds = float64(q.nextDue-now.UnixMilli()) / 1e3
+	}
+	if req.Rate > 0 && q.count[transports.Ready] > 0 {
+		if credit := q.rateCredit(req.Rate, now); credit < 1 {
+			seconds = min(seconds, (1-credit)/req.Rate)
+		}
+	}
+	if math.IsInf(seconds, 1) {
+		return transports.Fetched{}
+	}
+	const century = 100 * 365 * 24 * 3600 // keeps a far due time within a Duration
+	return transports.Fetched{RetryIn: max(time.Duration(min(seconds, century)*1e9), time.Microsecond)}
+}

@@ -1,0 +1,201 @@
+package sqlite
+
+import (
+	"cmp"
+	"database/sql/driver"
+	"iter"
+	"slices"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+const (
+	topPriority = 5
+	ranks       = 10
+)
+
+// rankOf turns a priority round, so that delivery order is rising order.
+func rankOf(priority int8) int64 { return topPriority - int64(priority) }
+
+// place is a message's place in delivery order.
+type place struct{ rank, seq int64 }
+
+func placeOf(m *transports.Stored) place { return place{rankOf(m.Priority), int64(m.Position.Major)} }
+
+func (p place) position() transports.Position { return transports.Position{Major: uint64(p.seq)} }
+
+func (p place) compare(other place) int {
+	return cmp.Or(cmp.Compare(p.rank, other.rank), cmp.Compare(p.seq, other.seq))
+}
+
+// span gives one status to the messages numbered first to last, all of one rank. Every message that is not running
+// is in exactly one. Only ready spans are longer than one message: they let a plain queue move a thousand messages
+// by changing one row.
+type span struct {
+	status            transports.Status
+	rank, first, last int64
+	// due is set only for Delayed.
+	due int64
+	// behind says that an earlier message with the same key is unfinished.
+	behind bool
+	// stamp numbers the messages that came back to Ready, for Scan.
+	stamp int64
+}
+
+func spanOf(r row) span {
+	return span{transports.Status(r.int(0)), r.int(1), r.int(2), r.int(3), r.int(4), r.int(5) != 0, r.int(6)}
+}
+
+// waiting gives the span of a message that is to be delivered.
+func (q *queue) waiting(p place, due int64, behind bool) span {
+	s := span{status: transports.Ready, rank: p.rank, first: p.seq, last: p.seq, behind: behind}
+	if due > q.tx.now {
+		s.status, s.due = transports.Delayed, due
+	} else if behind {
+		s.status = transports.Blocked
+	}
+	return s
+}
+
+// returning is waiting for a message that a Scan's cursor may already have passed.
+func (q *queue) returning(p place, due int64, behind bool) span {
+	s := q.waiting(p, due, behind)
+	if s.status == transports.Ready && q.stamp > 0 {
+		q.stamp++
+		s.stamp = q.stamp
+	}
+	return s
+}
+
+// addSpans counts and stores spans of one message each, joining ready neighbours.
+func (q *queue) addSpans(spans []span) {
+	slices.SortFunc(spans, func(a, b span) int {
+		return cmp.Or(cmp.Compare(a.status, b.status), cmp.Compare(a.rank, b.rank), cmp.Compare(a.last, b.last))
+	})
+	joinable := func(s span) bool { return s.status == transports.Ready && s.stamp == 0 }
+	hadReady := q.count[transports.Ready] > 0
+	joined := spans[:0]
+	for _, s := range spans {
+		q.countSpan(s, 1)
+		if n := len(joined) - 1; n >= 0 && joinable(s) && joinable(joined[n]) && joined[n].rank == s.rank && joined[n].last+1 == s.first {
+			joined[n].last = s.last
+		} else {
+			joined = append(joined, s)
+		}
+	}
+	if len(joined) > 0 && hadReady && joinable(joined[0]) {
+		if s := joined[0]; q.tx.exec("extend_span", q.id, s.rank, s.first, s.last) > 0 {
+			joined = joined[1:]
+		}
+	}
+	q.insertSpans(joined...)
+}
+
+func (q *queue) insertSpans(spans ...span) {
+	const width = 8
+	values, id := make([]driver.Value, 0, width*len(spans)), driver.Value(q.id)
+	for _, s := range spans {
+		values = append(values, id, int64(s.status), s.rank, s.last, s.first, s.due, s.behind, s.stamp)
+	}
+	q.tx.execRows("add_spans", width, values)
+}
+
+// countSpan notes that n messages entered s, or left it if n is negative.
+func (q *queue) countSpan(s span, n int64) {
+	q.count[s.status] += n
+	if s.status == transports.Delayed {
+		q.countDue(s.due, n)
+	}
+}
+
+// spanWith finds the span of one status that holds p.
+func (q *queue) spanWith(status transports.Status, p place) (span, bool) {
+	if q.count[status] == 0 {
+		return span{}, false
+	}
+	r := q.tx.first("span_from", q.id, int64(status), p.rank, p.seq)
+	s := spanOf(r)
+	return s, r != nil && s.first <= p.seq
+}
+
+// locate finds the span that holds p, unless that message is running or gone.
+func (q *queue) locate(p place) (span, bool) {
+	for _, status := range [...]transports.Status{transports.Ready, transports.Blocked, transports.Delayed, transports.Dead} {
+		if s, ok := q.spanWith(status, p); ok {
+			return s, true
+		}
+	}
+	return span{}, false
+}
+
+// cut takes one message out of s.
+func (q *queue) cut(s span, seq int64) {
+	q.countSpan(s, -1)
+	if seq < s.last {
+		q.tx.exec("shorten_span", q.id, int64(s.status), s.rank, s.last, seq+1)
+	} else {
+		q.tx.exec("delete_span", q.id, int64(s.status), s.rank, s.last)
+	}
+	if s.first < seq {
+		s.last = seq - 1
+		q.insertSpans(s)
+	}
+}
+
+// placesAfter walks the messages of one status in delivery order.
+func (q *queue) placesAfter(status transports.Status, after place) iter.Seq2[place, span] {
+	return func(yield func(place, span) bool) {
+		for r := range q.tx.query("spans_after", q.id, int64(status), after.rank, after.seq) {
+			s := spanOf(r)
+			p := place{s.rank, s.first}
+			if s.rank == after.rank {
+				p.seq = max(p.seq, after.seq+1)
+			}
+			for ; p.seq <= s.last; p.seq++ {
+				if !yield(p, s) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// cutFirstReady takes up to n messages off the front of the queue.
+func (q *queue) cutFirstReady(n int) []place {
+	places := make([]place, 0, min(int64(n), q.count[transports.Ready]))
+	var final span
+	var emptied [ranks]int64 // for each rank, the end of the last span that is taken whole
+	for p, s := range q.placesAfter(transports.Ready, place{}) {
+		if places, final = append(places, p), s; p.seq == s.last {
+			emptied[p.rank] = s.last
+		}
+		if len(places) == n {
+			break
+		}
+	}
+	for rank, last := range emptied {
+		if last > 0 {
+			q.tx.exec("delete_spans", q.id, int64(transports.Ready), int64(rank), int64(0), last)
+		}
+	}
+	if len(places) > 0 && emptied[final.rank] != final.last {
+		q.tx.exec("shorten_span", q.id, int64(transports.Ready), final.rank, final.last, places[len(places)-1].seq+1)
+	}
+	q.count[transports.Ready] -= int64(len(places))
+	return places
+}
+
+// runs yields the first and last of each stretch of consecutive numbers in sorted.
+func runs(sorted []int64) iter.Seq2[int64, int64] {
+	return func(yield func(int64, int64) bool) {
+		for i := 0; i < len(sorted); i++ {
+			first := sorted[i]
+			for i+1 < len(sorted) && sorted[i+1] <= sorted[i]+1 {
+				i++
+			}
+			if !yield(first, sorted[i]) {
+				return
+			}
+		}
+	}
+}

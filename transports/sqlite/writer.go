@@ -1,0 +1,182 @@
+package sqlite
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+const (
+	// maxWALBytes is the size past which the writer waits for readers, so that the log can start over.
+	maxWALBytes    = 48 << 20
+	walCheckPeriod = 100 * time.Millisecond
+	walPatience    = 50 * time.Millisecond
+)
+
+// writer is the one connection that writes.
+type writer struct {
+	*conn
+	// gate is held by the connection's user. All but urgent callers pass through line first, so that an urgent one
+	// waits behind one other at most.
+	gate, line chan struct{}
+	// room is nil for a store in memory.
+	room         *waitingRoom
+	syncing      bool
+	nextWALCheck time.Time
+	walWarned    bool
+}
+
+func newWriter(c *conn, path string) *writer {
+	w := &writer{conn: c, gate: make(chan struct{}, 1), line: make(chan struct{}, 1), syncing: true}
+	if path != "" {
+		w.room = newWaitingRoom(path)
+	}
+	return w
+}
+
+// writeMode says how a transaction waits and ends.
+type writeMode uint8
+
+const (
+	// lazy leaves the sync to a later commit or checkpoint. A power cut may undo it, but the file stays whole.
+	lazy writeMode = iota
+	durable
+	// urgent is lazy, and goes ahead of this process's other writes.
+	urgent
+)
+
+// write runs fn in a transaction, which is committed unless fn fails or abandons it. fn may be run twice.
+func (t *Transport) write(ctx context.Context, mode writeMode, fn func(*txn)) error {
+	if err := t.usable(ctx); err != nil {
+		return err
+	}
+	w := t.writer
+	if mode != urgent {
+		if err := t.acquire(ctx, w.line); err != nil {
+			return err
+		}
+		defer func() { <-w.line }()
+	}
+	if err := t.acquire(ctx, w.gate); err != nil {
+		return err
+	}
+	defer func() { <-w.gate }()
+
+	err := t.writeOnce(ctx, mode, fn)
+	if isFull(err) {
+		// A log that was copied to the file is written from its start again, which takes no new space.
+		w.script("checkpoint")
+		if w.takeError() == nil {
+			err = t.writeOnce(ctx, mode, fn)
+		}
+	}
+	return t.explain(err)
+}
+
+func (t *Transport) writeOnce(ctx context.Context, mode writeMode, fn func(*txn)) error {
+	w := t.writer
+	if err := t.beginWrite(ctx, mode == durable); err != nil {
+		return err
+	}
+	tx := t.newTxn(w.conn)
+	if format := tx.first("format").int(0); format > currentFormat {
+		tx.fail(t.newerFormatError(format))
+	}
+	fn(tx)
+	if tx.abandoned {
+		return w.end(false)
+	}
+	changed := tx.saveQueues()
+	// A commit that writes nothing syncs nothing, and a durable one must cover the lazy ones before it.
+	if t.path != "" && (len(changed) > 0 || mode == durable) {
+		tx.addSignal(t.origin, changed)
+	}
+	if err := w.end(true); err != nil {
+		return err
+	}
+	t.watcher.wake(changed)
+	t.boundWAL(ctx)
+	return nil
+}
+
+func (t *Transport) beginWrite(ctx context.Context, sync bool) error {
+	w := t.writer
+	if w.room == nil {
+		w.exec("begin_write")
+		return w.takeError()
+	}
+	w.room.giveWay()
+	defer w.room.leave()
+	return t.whileLocked(ctx, func() error {
+		w.setSyncing(sync)
+		w.exec("begin_write")
+		if isLocked(w.err) {
+			w.room.enter()
+		}
+		return w.takeError()
+	})
+}
+
+func (w *writer) setSyncing(sync bool) {
+	switch {
+	case sync == w.syncing:
+	case sync:
+		w.script("sync_each_commit")
+	default:
+		w.script("sync_at_checkpoints")
+	}
+	if w.err == nil {
+		w.syncing = sync
+	}
+}
+
+// boundWAL keeps the log from growing for ever, as it would while reads or other processes' writes overlap
+// every automatic checkpoint.
+func (t *Transport) boundWAL(ctx context.Context) {
+	w := t.writer
+	if t.path == "" || time.Now().Before(w.nextWALCheck) {
+		return
+	}
+	w.nextWALCheck = time.Now().Add(walCheckPeriod)
+	info, err := os.Stat(t.path + "-wal")
+	if err != nil || info.Size() <= maxWALBytes {
+		w.walWarned = false
+		return
+	}
+	w.room.enter()
+	defer w.room.leave()
+	for end := time.Now().Add(walPatience); time.Now().Before(end) && t.usable(ctx) == nil; time.Sleep(lockPoll) {
+		if r := w.first("restart_wal"); w.takeError() == nil && r.int(0) == 0 {
+			return
+		}
+	}
+	w.nextWALCheck = time.Now().Add(10 * walPatience)
+	if info.Size() > 8*maxWALBytes && !w.walWarned {
+		w.walWarned = true
+		t.logger.Warn("the write-ahead log keeps growing: another program may have a read transaction open",
+			"store", t.address, "bytes", info.Size())
+	}
+}
+
+func (t *Transport) usable(ctx context.Context) error {
+	select {
+	case <-t.closed:
+		return transports.ErrClosed
+	default:
+		return ctx.Err()
+	}
+}
+
+// acquire waits its turn for a lock within this process.
+func (t *Transport) acquire(ctx context.Context, lock chan<- struct{}) error {
+	select {
+	case lock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return t.lockError(ctx)
+	case <-t.closed:
+		return transports.ErrClosed
+	}
+}
