@@ -99,6 +99,7 @@ func (q *queue) insertMessages(entries []newEntry, seqs []int64) {
 		values = append(values, seqs[i], now, e.Due, e.State, encoded[start:])
 		if len(values) == cap(values) || i == len(entries)-1 {
 			q.tx.execRows("add_messages", width, values)
+			q.tx.appendedBytes += int64(len(encoded))
 			values, encoded = values[:0], encoded[:0]
 		}
 	}

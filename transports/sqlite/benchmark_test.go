@@ -2,9 +2,7 @@ package sqlite_test
 
 import (
 	"fmt"
-	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -12,74 +10,6 @@ import (
 	"github.com/onmessage/onmessage/transports"
 	"github.com/onmessage/onmessage/transports/sqlite"
 )
-
-var (
-	orders = transports.Queue{Destination: message.Queue("orders")}
-	ids    transports.IDSource
-)
-
-func tempPath(t testing.TB) string { return filepath.Join(t.TempDir(), "store.db") }
-
-func open(t testing.TB, path string, opts ...sqlite.Option) *sqlite.Transport {
-	t.Helper()
-	tr, err := sqlite.Open(t.Context(), "sqlite:"+path, opts...)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, tr.Close()) })
-	return tr
-}
-
-func join(t testing.TB, tr *sqlite.Transport, q transports.Queue) transports.Consumer {
-	t.Helper()
-	c, err := tr.Join(t.Context(), transports.Member{Queue: q, Owner: ids.Next(time.Now(), 0).String(), Lease: time.Hour})
-	require.NoError(t, err)
-	return c
-}
-
-func commit(t testing.TB, tr *sqlite.Transport, b *transports.Batch) {
-	t.Helper()
-	result, err := tr.Commit(t.Context(), b)
-	require.NoError(t, err)
-	require.False(t, result.Refused())
-}
-
-// sending makes a batch of n entries with bodies of the given size.
-func sending(q transports.Queue, n, size int) *transports.Batch {
-	entries := make([]transports.Entry, n)
-	now, head, body := time.Now(), make([]byte, 12), make([]byte, size)
-	for i := range entries {
-		entries[i] = transports.Entry{ID: ids.Next(now, q.Shard()), Head: head, Body: body}
-	}
-	return &transports.Batch{Admit: true, Appends: []transports.Append{{Shard: q.Shard(), Queues: []transports.Queue{q}, Entries: entries}}}
-}
-
-func settling(q transports.Queue, outcome transports.Outcome, messages []transports.Stored) *transports.Batch {
-	changes := make([]transports.Change, len(messages))
-	for i := range messages {
-		changes[i].Message = &messages[i]
-	}
-	return &transports.Batch{Settles: []transports.Settle{{Queue: q, Outcome: outcome, Changes: changes}}}
-}
-
-func fetch(t testing.TB, c transports.Consumer, limit int) []transports.Stored {
-	t.Helper()
-	fetched, err := c.Fetch(t.Context(), transports.FetchRequest{Max: limit})
-	require.NoError(t, err)
-	return fetched.Messages
-}
-
-// drain acknowledges all that is ready, as the framework would.
-func drain(t testing.TB, tr *sqlite.Transport, c transports.Consumer, perFetch int) (n int) {
-	for {
-		messages := fetch(t, c, perFetch)
-		if len(messages) == 0 {
-			return n
-		}
-		b := settling(orders, transports.Ack, messages)
-		b.Notes, b.JournalBytes = []transports.Note{{Shard: orders.Shard(), Data: make([]byte, 20*len(messages))}}, 8<<20
-		commit(t, tr, b)
-		n += len(messages)
-	}
-}
 
 // shapes change the i-th entry that a benchmark sends.
 var shapes = []struct {
@@ -150,5 +80,42 @@ func BenchmarkStats(b *testing.B) {
 		stats, err := tr.Stats(b.Context(), queues)
 		require.NoError(b, err)
 		require.EqualValues(b, 1000, stats[999].Ready)
+	}
+}
+
+// BenchmarkFind looks for a message that is not among 200,000.
+func BenchmarkFind(b *testing.B) {
+	tr := open(b, tempPath(b))
+	fill(b, tr, 100_000, 1024, false, shapes[0].apply)
+	id := ids.Next(tr.Now(), orders.Shard())
+	fill(b, tr, 100_000, 1024, false, shapes[0].apply)
+	for b.Loop() {
+		m, err := tr.Find(b.Context(), orders, id, tr.Now())
+		require.NoError(b, err)
+		require.Nil(b, m)
+	}
+}
+
+// BenchmarkBesideParked sends and drains beside a million messages that are delayed, or 100,000 behind one key.
+func BenchmarkBesideParked(b *testing.B) {
+	for _, parked := range []struct {
+		name  string
+		n     int
+		shape func(*transports.Entry, int)
+	}{
+		{"none", 0, nil},
+		{"delayed", 1_000_000, func(e *transports.Entry, i int) { e.Due = 1<<42 + int64(i) }},
+		{"blocked", 100_000, func(e *transports.Entry, _ int) { e.Key = "one" }},
+	} {
+		b.Run(parked.name, func(b *testing.B) {
+			tr := open(b, tempPath(b))
+			fill(b, tr, parked.n, 1024, false, parked.shape)
+			c := join(b, tr, orders)
+			fetch(b, c, 1)
+			for b.Loop() {
+				commit(b, tr, sending(orders, 64, 256))
+				require.Equal(b, 64, drain(b, tr, c, 1024))
+			}
+		})
 	}
 }

@@ -23,6 +23,7 @@ func (tx *txn) shareBody(body []byte, holders int) int64 {
 	// The count has a row of its own, since changing a row rewrites all of it.
 	id := tx.insert("add_body_count", int64(holders))
 	tx.exec("add_body", id, body)
+	tx.appendedBytes += int64(len(body))
 	return id
 }
 

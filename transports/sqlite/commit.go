@@ -18,7 +18,9 @@ func (t *Transport) Commit(ctx context.Context, b *transports.Batch) (result tra
 	}
 	err = t.write(ctx, mode, func(tx *txn) {
 		result = tx.apply(b)
-		tx.abandoned = result.Refused()
+		if tx.abandoned = result.Refused(); b.Admit && !tx.abandoned {
+			t.checkRoom(tx)
+		}
 	})
 	if err != nil {
 		return transports.Result{}, err

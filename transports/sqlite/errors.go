@@ -26,18 +26,18 @@ func isLocked(err error) bool {
 
 func isFull(err error) bool {
 	code := resultCode(err)
-	return code == sqlite3.SQLITE_FULL || code == sqlite3.SQLITE_IOERR_SHMSIZE
+	return code == sqlite3.SQLITE_FULL || code == sqlite3.SQLITE_IOERR_SHMSIZE || errors.Is(err, errNoRoom)
 }
 
 // explain names the file in an error from SQLite, and says what it means.
 func (t *Transport) explain(err error) error {
 	switch code := resultCode(err) & 0xff; {
-	case code == 0:
-		return err
 	case isFull(err):
 		return fmt.Errorf("%s is %w: there is no space left for it to grow", t.address, transports.ErrFull)
+	case code == 0:
+		return err
 	case code == sqlite3.SQLITE_NOTADB:
-		return fmt.Errorf("%s is not a SQLite database", t.address)
+		return t.notADatabaseError()
 	}
 	return fmt.Errorf("%s: %w", t.address, err)
 }
@@ -50,4 +50,8 @@ func (t *Transport) lockError(ctx context.Context) error {
 func (t *Transport) newerFormatError(format int64) error {
 	return fmt.Errorf("%w: %s has format %d, and this release reads up to %d",
 		transports.ErrNewerFormat, t.address, format, currentFormat)
+}
+
+func (t *Transport) notADatabaseError() error {
+	return fmt.Errorf("%s is not a SQLite database", t.address)
 }

@@ -65,6 +65,8 @@ func (t *Transport) ensureFile() error {
 		return err
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", t.path)
+	case info.Size() == 1: // SQLite would take it for empty, and write over it
+		return t.notADatabaseError()
 	case info.Size() == 0 && t.create && info.Mode().Perm() != ownerOnly:
 		return os.Chmod(t.path, ownerOnly)
 	}

@@ -32,7 +32,8 @@ type Transport struct {
 	// path is absolute, or empty for a store in memory.
 	path string
 	// origin tells this transport's signals from those of others.
-	origin int64
+	origin    int64
+	freeSpace func(dir string) (bytes int64, known bool)
 
 	writer *writer
 	// readers holds the idle connections, and nil for each that is not open yet.
@@ -71,11 +72,12 @@ func WithoutCreate() Option { return func(o *options) { o.create = false } }
 // PATH is taken as written: nothing in it is an escape or a parameter. ctx bounds the opening only.
 func Open(ctx context.Context, url string, opts ...Option) (*Transport, error) {
 	t := &Transport{
-		options: options{namespace: transports.DefaultNamespace, create: true},
-		address: url,
-		origin:  rand.Int64(),
-		readers: make(chan *conn, maxReaders),
-		closed:  make(chan struct{}),
+		options:   options{namespace: transports.DefaultNamespace, create: true},
+		address:   url,
+		origin:    rand.Int64(),
+		freeSpace: diskFree,
+		readers:   make(chan *conn, maxReaders),
+		closed:    make(chan struct{}),
 	}
 	for _, opt := range opts {
 		opt(&t.options)

@@ -2,17 +2,10 @@ package sqlite
 
 import (
 	"context"
-	"os"
+	"errors"
 	"time"
 
 	"github.com/onmessage/onmessage/transports"
-)
-
-const (
-	// maxWALBytes is the size past which the writer waits for readers, so that the log can start over.
-	maxWALBytes    = 48 << 20
-	walCheckPeriod = 100 * time.Millisecond
-	walPatience    = 50 * time.Millisecond
 )
 
 // writer is the one connection that writes.
@@ -65,12 +58,9 @@ func (t *Transport) write(ctx context.Context, mode writeMode, fn func(*txn)) er
 	defer func() { <-w.gate }()
 
 	err := t.writeOnce(ctx, mode, fn)
-	if isFull(err) {
-		// A log that was copied to the file is written from its start again, which takes no new space.
-		w.script("checkpoint")
-		if w.takeError() == nil {
-			err = t.writeOnce(ctx, mode, fn)
-		}
+	// Emptying the log makes room. A send may have that room for the file; other work just writes the log afresh.
+	if isFull(err) && t.emptyLog(ctx, errors.Is(err, errNoRoom)) {
+		err = t.writeOnce(ctx, mode, fn)
 	}
 	return t.explain(err)
 }
@@ -97,6 +87,9 @@ func (t *Transport) writeOnce(ctx context.Context, mode writeMode, fn func(*txn)
 		return err
 	}
 	t.watcher.wake(changed)
+	if tx.shortOfRoom {
+		t.emptyLog(ctx, false)
+	}
 	t.boundWAL(ctx)
 	return nil
 }
@@ -129,34 +122,6 @@ func (w *writer) setSyncing(sync bool) {
 	}
 	if w.err == nil {
 		w.syncing = sync
-	}
-}
-
-// boundWAL keeps the log from growing for ever, as it would while reads or other processes' writes overlap
-// every automatic checkpoint.
-func (t *Transport) boundWAL(ctx context.Context) {
-	w := t.writer
-	if t.path == "" || time.Now().Before(w.nextWALCheck) {
-		return
-	}
-	w.nextWALCheck = time.Now().Add(walCheckPeriod)
-	info, err := os.Stat(t.path + "-wal")
-	if err != nil || info.Size() <= maxWALBytes {
-		w.walWarned = false
-		return
-	}
-	w.room.enter()
-	defer w.room.leave()
-	for end := time.Now().Add(walPatience); time.Now().Before(end) && t.usable(ctx) == nil; time.Sleep(lockPoll) {
-		if r := w.first("restart_wal"); w.takeError() == nil && r.int(0) == 0 {
-			return
-		}
-	}
-	w.nextWALCheck = time.Now().Add(10 * walPatience)
-	if info.Size() > 8*maxWALBytes && !w.walWarned {
-		w.walWarned = true
-		t.logger.Warn("the write-ahead log keeps growing: another program may have a read transaction open",
-			"store", t.address, "bytes", info.Size())
 	}
 }
 

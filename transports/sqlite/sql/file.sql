@@ -41,8 +41,8 @@ COMMIT
 -- name: rollback
 ROLLBACK
 
--- name: checkpoint
-PRAGMA wal_checkpoint(PASSIVE)
+-- name: truncate_wal
+PRAGMA wal_checkpoint(TRUNCATE)
 
 -- name: restart_wal
 PRAGMA wal_checkpoint(RESTART)

@@ -1,5 +1,5 @@
 -- name: read_record
-SELECT version, value FROM records WHERE namespace = ? AND shard = ? AND name = ? AND (expires = 0 OR expires > ?)
+SELECT version, value FROM records WHERE namespace = ? AND shard = ? AND name = ? AND expires NOT BETWEEN 1 AND ?
 
 -- name: put_record
 INSERT INTO records (namespace, shard, name, version, value, expires) VALUES (?, ?, ?, ?, ?, ?)

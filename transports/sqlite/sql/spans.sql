@@ -16,7 +16,7 @@ WHERE queue = ? AND status = ? AND rank = ? AND last >= ? ORDER BY last LIMIT 1
 
 -- name: spans_returned
 SELECT status, rank, first, last, due, behind, stamp FROM spans INDEXED BY spans_by_stamp
-WHERE queue = ? AND stamp > 0 AND stamp > ? ORDER BY stamp
+WHERE queue = ? AND stamp >= ? + 1 AND stamp > 0 ORDER BY stamp
 
 -- name: spans_due
 SELECT status, rank, first, last, due, behind, stamp FROM spans INDEXED BY spans_by_due
