@@ -58,6 +58,8 @@ type Stats struct {
 
 	// A message that is Delayed past its due time counts as Ready.
 	Ready, Blocked, Delayed, Running, Dead int64
+	// Overdue is how many of Ready are such messages, which Browse still shows as Delayed.
+	Overdue int64
 	// HasExpired says that a Browse of Expired may find something.
 	HasExpired bool
 	// OldestReady is when the oldest Ready message was appended, or 0.

@@ -25,6 +25,8 @@ type Extras struct {
 	Cause transports.ID
 	// Carrier holds the propagated trace context and baggage.
 	Carrier map[string]string
+	// Answers says that this is a reply, and Cause its request.
+	Answers bool
 	// Failure marks a reply whose body is the error that dead-lettered its request.
 	Failure bool
 }
@@ -45,6 +47,7 @@ const (
 	tagDedupKey
 	tagCause
 	tagCarrier
+	tagAnswers
 	tagFailure
 )
 
@@ -73,6 +76,9 @@ func AppendHead(b []byte, to message.Destination, m *message.Message, x Extras) 
 	}
 	if m.NonPersistent {
 		b = append(b, tagNonPersistent)
+	}
+	if x.Answers {
+		b = append(b, tagAnswers)
 	}
 	if x.Failure {
 		b = append(b, tagFailure)
@@ -178,6 +184,8 @@ func DecodeHead(head []byte, likely message.Destination, m *message.Message) (x 
 				key := r.Text()
 				x.Carrier[key] = r.Text()
 			}
+		case tagAnswers:
+			x.Answers = true
 		case tagFailure:
 			x.Failure = true
 		default:

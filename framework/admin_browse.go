@@ -1,0 +1,262 @@
+package framework
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/onmessage/onmessage/internal/envelope"
+	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/selector"
+	"github.com/onmessage/onmessage/transports"
+)
+
+// adminPage is how many messages administration reads or changes in one step.
+const adminPage = 256
+
+// State is where an unfinished message is.
+type State string
+
+// The states. In BrowseOptions, Waiting takes in Blocked.
+const (
+	Waiting State = "waiting"
+	Blocked State = "blocked" // behind an earlier message with its key
+	Delayed State = "delayed"
+	Running State = "running"
+	Dead    State = "dead"
+)
+
+// Failure is one failed attempt.
+type Failure = envelope.Failure
+
+// StoredMessage is a message as administration sees it, without taking it.
+type StoredMessage struct {
+	*message.Message
+	Target Target
+	State  State
+	// BodySize is the body's length, also if the body was left out.
+	BodySize int
+	// Attempts counts those spent. Failures has the first and the latest of them, oldest first.
+	Attempts int
+	Failures []Failure
+	// Due is when a Delayed message comes.
+	Due time.Time
+	// Worker holds a Running message.
+	Worker  string
+	TraceID string
+	// Cause is the id of the message whose handler sent this one.
+	Cause string
+	// Damaged says that it could not be decoded. Body then has its raw bytes.
+	Damaged bool
+	// Cursor, as BrowseOptions.After, continues after this message.
+	Cursor string
+}
+
+// LastError gives the text of the last failure, or "".
+func (m *StoredMessage) LastError() string {
+	if len(m.Failures) == 0 {
+		return ""
+	}
+	return m.Failures[len(m.Failures)-1].Error
+}
+
+var states = map[transports.Status]State{
+	transports.Ready: Waiting, transports.Blocked: Blocked, transports.Delayed: Delayed, transports.Running: Running, transports.Dead: Dead,
+}
+
+func (a *App) inspect(q Target, stored *transports.Stored) *StoredMessage {
+	m := &StoredMessage{
+		Message: new(message.Message), Target: q, State: states[stored.Status], BodySize: int(stored.BodySize), Worker: workerOf(stored.Owner),
+	}
+	extras, err := decodeMessage(m.Message, &stored.Entry, q.Destination)
+	if m.Damaged = err != nil; m.Damaged {
+		m.Message = &message.Message{ID: m.ID, SentAt: m.SentAt, Destination: q.Destination, Body: slices.Concat(stored.Head, stored.Body)}
+	}
+	state, _ := envelope.DecodeState(stored.State) // a damaged state reads as a new one
+	m.Attempts, m.Failures, m.Attempt, m.Redelivered = state.Attempts, state.Failures, state.Attempts+1, state.Redelivered
+	if origin := a.telemetry.Origin(extras.Carrier); origin.HasTraceID() {
+		m.TraceID = origin.TraceID().String()
+	}
+	m.Cause = idText(extras.Cause)
+	if m.State == Delayed {
+		if m.Due = time.UnixMilli(stored.Due); !m.Due.After(a.store.Now()) {
+			m.State = Waiting
+		}
+	}
+	return m
+}
+
+func idText(id transports.ID) string {
+	if id == (transports.ID{}) {
+		return ""
+	}
+	return id.String()
+}
+
+// BrowseOptions say which messages to show.
+type BrowseOptions struct {
+	// State defaults to Waiting.
+	State State
+	Selection
+	// After is the Cursor of the last message seen.
+	After string
+	// SkipLargeBodies leaves out the bodies that the store keeps apart, those above a few KiB.
+	SkipLargeBodies bool
+}
+
+// Selection picks messages. Each part that is set narrows it, so the zero Selection picks all.
+type Selection struct {
+	IDs      []string
+	Selector string
+	// Cause is a cause as CauseOf gives it.
+	Cause string
+}
+
+// filter gives nil if all are picked.
+func (s Selection) filter() (func(*StoredMessage) bool, error) {
+	if len(s.IDs) == 0 && s.Selector == "" && s.Cause == "" {
+		return nil, nil
+	}
+	ids := map[string]bool{}
+	for _, text := range s.IDs {
+		id, err := transports.ParseID(text)
+		if err != nil {
+			return nil, err
+		}
+		ids[id.String()] = true
+	}
+	compiled, err := selector.Compile(s.Selector)
+	return func(m *StoredMessage) bool {
+		return (len(ids) == 0 || ids[m.ID]) && compiled.Matches((*jmsFields)(m.Message)) && (s.Cause == "" || CauseOf(m.LastError()) == s.Cause)
+	}, err
+}
+
+// Browse yields t's messages in one state, in the order of delivery, and takes none. It reads a page at a time,
+// so it is no snapshot. After an error it yields nothing more.
+func (ad *Admin) Browse(ctx context.Context, t Target, o BrowseOptions) iter.Seq2[*StoredMessage, error] {
+	return func(yield func(*StoredMessage, error) bool) {
+		if err := ad.browse(ctx, t, o, func(m *StoredMessage) bool { return yield(m, nil) }); err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+// shelf is the messages of one queue that have one status.
+type shelf struct {
+	queue  Target
+	status transports.Status
+}
+
+var statusesOf = map[State][]transports.Status{
+	// A message stays Delayed past its time until a consumer looks.
+	Waiting: {transports.Ready, transports.Blocked, transports.Delayed},
+	Blocked: {transports.Blocked}, Delayed: {transports.Delayed}, Running: {transports.Running}, Dead: {transports.Dead},
+}
+
+func (ad *Admin) browse(ctx context.Context, t Target, o BrowseOptions, yield func(*StoredMessage) bool) error {
+	a, state := ad.app, cmp.Or(o.State, Waiting)
+	picks, err := o.filter()
+	if err != nil {
+		return err
+	}
+	shelves, err := ad.shelves(ctx, t, state)
+	if err != nil {
+		return err
+	}
+	shelves, after, err := resume(shelves, o.After)
+	for _, s := range shelves {
+		for page, err := range a.pages(ctx, s, after) {
+			if err != nil {
+				return err
+			}
+			now := a.store.Now().UnixMilli()
+			for i := range page {
+				stored := &page[i]
+				m := a.inspect(s.queue, stored)
+				gone := stored.Expires != 0 && stored.Expires <= now && state != Dead && state != Running
+				if gone || m.State != state && m.State != Blocked || picks != nil && !picks(m) {
+					continue
+				}
+				if stored.BodyRef != "" && !o.SkipLargeBodies {
+					if err := a.store.LoadBodies(ctx, []*transports.Stored{stored}); err != nil {
+						return err
+					}
+					if m.Body, stored.Body = stored.Body, nil; m.Body == nil {
+						continue // it was handled meanwhile
+					}
+				}
+				m.Cursor = fmt.Sprint(s.queue, " ", s.status, " ", stored.Priority, " ", stored.Position.Major, " ", stored.Position.Minor)
+				if !yield(m) {
+					return nil
+				}
+			}
+		}
+		after = nil
+	}
+	return err
+}
+
+func (ad *Admin) shelves(ctx context.Context, t Target, state State) (shelves []shelf, err error) {
+	if statusesOf[state] == nil {
+		return nil, fmt.Errorf("state %.40q is none of waiting, blocked, delayed, running and dead", state)
+	}
+	queues, err := ad.Resolve(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	stats, err := ad.app.inspector.Stats(ctx, queues)
+	for i := range stats {
+		for _, status := range statusesOf[state] {
+			if state != Waiting || status != transports.Delayed || stats[i].Overdue > 0 {
+				shelves = append(shelves, shelf{queues[i], status})
+			}
+		}
+	}
+	return shelves, err
+}
+
+// resume drops the shelves before a cursor, and gives the place on the first that is left.
+func resume(shelves []shelf, cursor string) (_ []shelf, after *transports.Stored, err error) {
+	if cursor == "" {
+		return shelves, nil, nil
+	}
+	var name string
+	var at shelf
+	after = new(transports.Stored)
+	if _, err = fmt.Sscan(cursor, &name, &at.status, &after.Priority, &after.Position.Major, &after.Position.Minor); err == nil {
+		at.queue, err = transports.ParseQueue(name)
+	}
+	if err != nil || after.Priority < message.MinPriority || after.Priority > message.MaxPriority {
+		return nil, nil, fmt.Errorf("%.80q is not a cursor", cursor)
+	}
+	i, found := slices.BinarySearchFunc(shelves, at, func(x, y shelf) int {
+		return cmp.Or(compareTargets(x.queue, y.queue), cmp.Compare(x.status, y.status))
+	})
+	if !found {
+		after = nil
+	}
+	return shelves[i:], after, nil
+}
+
+// pages yields a shelf's messages, a page at a time.
+func (a *App) pages(ctx context.Context, s shelf, after *transports.Stored) iter.Seq2[[]transports.Stored, error] {
+	return func(yield func([]transports.Stored, error) bool) {
+		for {
+			page, err := a.inspector.Browse(ctx, s.queue, s.status, after, adminPage)
+			if err != nil {
+				yield(nil, err)
+			}
+			if len(page) == 0 {
+				return
+			}
+			last := &page[len(page)-1]
+			after = &transports.Stored{Entry: transports.Entry{Priority: last.Priority}, Position: last.Position}
+			if !yield(page, nil) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package framework
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/onmessage/onmessage/internal/journal"
+	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
+)
+
+// Move carries the waiting and delayed messages of one queue or subscription to another, which it creates if it is
+// a queue. They keep their ids, their attempts and their order. Running messages and dead letters stay.
+// With live workers on from, messages with a Key could overtake one another, so it stops at the first of those.
+func (ad *Admin) Move(ctx context.Context, from, to Target, bulk Bulk) (int, error) {
+	a := ad.app
+	from, err := ad.resolveOne(ctx, from)
+	if err == nil {
+		if err = checkTarget(to); to.Destination.IsTopic() {
+			to, err = ad.resolveOne(ctx, to)
+		}
+	}
+	switch {
+	case err != nil:
+		return 0, err
+	case from == to:
+		return 0, fmt.Errorf("cannot move %v to itself", from)
+	case to.Temporary():
+		return 0, fmt.Errorf("cannot move to %v: it vanishes with its owner", to)
+	}
+	p, alt := &pacer{Bulk: bulk}, alteration{queue: from, outcome: transports.Remove, event: journal.Moved, into: to}
+	var last *outgoing
+	// A message may change its status behind the walk, so it ends with a walk from the start that finds nothing.
+	for after := (transports.Position{}); ; {
+		step, err := a.oldestWaiting(ctx, from, after, p.stepSize())
+		if err == nil && !bulk.DryRun {
+			err = a.checkKeysAtRest(ctx, from, step)
+		}
+		if err != nil {
+			return p.done, err
+		}
+		if len(step) > 0 {
+			if _, err := p.step(ctx, len(step), func() (int, error) { return a.alter(ctx, alt, step) }); err != nil {
+				return p.done, err
+			}
+			newest := step[len(step)-1]
+			after, last = newest.Position, &outgoing{entry: newest.Entry, shard: to.Shard(), via: from.Destination}
+		} else if after != (transports.Position{}) && !bulk.DryRun {
+			after = transports.Position{}
+		} else {
+			break
+		}
+	}
+	if last != nil && !bulk.DryRun {
+		a.awaitForwarded(ctx, []*outgoing{last})
+	}
+	return p.done, nil
+}
+
+// oldestWaiting gives the first messages after a position in the order of sending, which is the order of each
+// key, whatever their status and priority.
+func (a *App) oldestWaiting(ctx context.Context, q Target, after transports.Position, limit int) (oldest []*transports.Stored, err error) {
+	var horizon *transports.Position // past it, some status and priority has not been read
+	for _, status := range []transports.Status{transports.Blocked, transports.Delayed, transports.Ready} {
+		for priority := int8(message.MaxPriority); priority >= message.MinPriority; priority-- {
+			page, err := a.inspector.Browse(ctx, q, status, &transports.Stored{Entry: transports.Entry{Priority: priority}, Position: after}, limit)
+			if err != nil {
+				return nil, err
+			}
+			if len(page) == 0 {
+				break
+			}
+			if page[0].Priority < priority && page[0].Position.Compare(after) <= 0 {
+				priority = page[0].Priority + 1 // a lower priority is read from its start, so ask again from after
+				continue
+			}
+			priority = page[0].Priority
+			run := slices.DeleteFunc(pointers(page), func(m *transports.Stored) bool { return m.Priority != priority })
+			if end := &run[len(run)-1].Position; len(run) == len(page) && (horizon == nil || end.Compare(*horizon) < 0) {
+				if more, err := a.inspector.Browse(ctx, q, status, run[len(run)-1], 1); err != nil {
+					return nil, err
+				} else if len(more) > 0 && more[0].Priority == priority {
+					horizon = end
+				}
+			}
+			oldest = append(oldest, run...)
+		}
+	}
+	oldest = slices.DeleteFunc(oldest, func(m *transports.Stored) bool { return horizon != nil && m.Position.Compare(*horizon) > 0 })
+	slices.SortFunc(oldest, func(x, y *transports.Stored) int { return x.Position.Compare(y.Position) })
+	oldest = slices.CompactFunc(oldest, func(x, y *transports.Stored) bool { return x.Position == y.Position })
+	return oldest[:min(len(oldest), limit)], nil
+}
+
+func (a *App) checkKeysAtRest(ctx context.Context, q Target, step []*transports.Stored) error {
+	if !slices.ContainsFunc(step, func(m *transports.Stored) bool { return m.Key != "" }) {
+		return nil
+	}
+	stats, err := a.inspector.Stats(ctx, []Target{q})
+	if err == nil && (stats[0].Running > 0 || len(stats[0].Members) > 0 && !stats[0].Paused) {
+		return fmt.Errorf("cannot move messages with keys out of %v in order while %w or running messages; pause it, and let those finish", q, ErrInUse)
+	}
+	return err
+}

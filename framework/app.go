@@ -1,0 +1,260 @@
+// Package framework runs handlers on queues and topics, and sends to them.
+//
+// An App decides everything about a message's life: routing, retries, leases, limits, tracing. Its transport
+// only stores. Package worker builds an App from the environment.
+package framework
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/onmessage/onmessage/handlers"
+	"github.com/onmessage/onmessage/internal/envelope"
+	"github.com/onmessage/onmessage/internal/routing"
+	"github.com/onmessage/onmessage/internal/scope"
+	"github.com/onmessage/onmessage/internal/telemetry"
+	"github.com/onmessage/onmessage/transports"
+)
+
+var (
+	// ErrTooLarge marks a message or batch past a size limit.
+	ErrTooLarge = envelope.ErrTooLarge
+	// ErrFull marks a send that found no room, in a queue or in the store. Nothing of it was stored.
+	ErrFull = transports.ErrFull
+	// ErrClosed marks a call on an App or Receiver that has shut down.
+	ErrClosed = errors.New("shut down")
+	// ErrMovedOn marks an outcome that came too late: the message was settled, or taken over by another worker.
+	ErrMovedOn = errors.New("the message has moved on")
+	// ErrNotFound marks a queue, subscription or message that does not exist.
+	ErrNotFound = errors.New("not found")
+)
+
+// App is a connection to a store, with the handlers that run on it. It is safe for concurrent use.
+type App struct {
+	store     transports.Transport
+	about     transports.Description
+	inspector transports.Inspector // nil if the store has none
+	config    Config
+	configErr error
+	log       *slog.Logger
+	warnings  *pacedLog
+	// worker names this App in the store. instance is its random part.
+	worker, instance string
+
+	ids       transports.IDSource
+	router    *routing.Router
+	telemetry *telemetry.Telemetry
+	lanes     sync.Map // transports.Shard to *lanes
+	turnstile sync.Map // transports.Queue to chan struct{}
+	members   membership
+	janitor   janitor
+	suspects  suspects
+	replies   replies
+	outboxes  outboxes
+	hooks     deadLetterHooks
+
+	// Shutdown ends these in turn, first to last.
+	services, fetching, handling, forwarding, storing stage
+	draining                                          chan struct{}
+	stopped                                           chan struct{}
+	failed                                            chan error // the first error from Go
+	stopErr                                           error
+	// undeclared says that a subscription was registered, and must be declared before the next send.
+	undeclared atomic.Bool
+
+	starting      sync.Mutex // held through Start, and through a declaration before it
+	mu            sync.Mutex
+	state         appState
+	registered    []*registration
+	middleware    []handlers.Middleware
+	pendingGo     []func(context.Context) error
+	schedules     []*schedule
+	onStop        []func(context.Context) error
+	runners       []*runner
+	stopObserving func() error
+}
+
+type appState uint8
+
+const (
+	created appState = iota
+	started
+	stopping
+)
+
+// registration is a handler that waits for Start.
+type registration struct {
+	binding Binding
+	handler handlers.Handler
+	err     error
+}
+
+// New makes an App on t, which Shutdown closes. A bad cfg is reported by Start and by Send.
+func New(t transports.Transport, cfg Config) *App {
+	a := &App{
+		store: t, about: t.Describe(), router: routing.NewRouter(t), instance: strings.ToLower(rand.Text()[:10]),
+		draining: make(chan struct{}), stopped: make(chan struct{}), failed: make(chan error, 1),
+	}
+	a.config, a.configErr = cfg.resolved()
+	a.log = a.config.Logger
+	a.warnings = &pacedLog{log: a.log}
+	a.worker = fmt.Sprintf("%s:%d:%s", hostname(), os.Getpid(), a.instance)
+	if a.about.Features.Has(transports.Administration) {
+		a.inspector, _ = t.(transports.Inspector)
+	}
+	a.telemetry = telemetry.New(telemetry.Options{
+		TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider, Propagator: cfg.Propagator,
+		LinkSpans: cfg.LinkSpans, Store: a.about, ClientID: a.worker,
+	})
+	for _, s := range []*stage{&a.services, &a.fetching, &a.handling, &a.forwarding, &a.storing} {
+		s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	}
+	a.members.beatNow, a.janitor.wake = newSignal(), newSignal()
+	return a
+}
+
+func hostname() string {
+	name, err := os.Hostname()
+	if err != nil {
+		return "unknown"
+	}
+	return name
+}
+
+// Store says what the App is connected to.
+func (a *App) Store() transports.Description { return a.about }
+
+// Logger gives the App's logger.
+func (a *App) Logger() *slog.Logger { return a.log }
+
+// OnMessage registers a function as a handler.
+func (a *App) OnMessage(b Binding, fn handlers.Func) { a.Handle(b, fn) }
+
+// Handle registers a handler. Start reports what is wrong with it. After Start it begins at once, and a
+// failure to begin ends Run.
+func (a *App) Handle(b Binding, h handlers.Handler) {
+	r := &registration{binding: b.named(), handler: h}
+	if a.config.Override != nil {
+		r.err = a.config.Override(&r.binding)
+	}
+	r.binding = r.binding.withDefaults()
+	_, err := r.binding.check(a.about)
+	r.err = r.binding.describe(errors.Join(r.err, err, checkHandler(r.binding, h)))
+
+	a.starting.Lock()
+	defer a.starting.Unlock()
+	a.mu.Lock()
+	r.err = errors.Join(r.err, r.conflict(a.registered))
+	a.registered = append(a.registered, r)
+	state := a.state
+	a.mu.Unlock()
+	switch {
+	case state == created && b.Subscription != "":
+		a.undeclared.Store(true)
+	case state == started && r.err != nil:
+		a.fail(r.err)
+	case state == started:
+		if err := a.startHandlers(a.fetching.ctx, []*registration{r}); err != nil && a.fetching.ctx.Err() == nil {
+			a.fail(err)
+		}
+	}
+}
+
+func checkHandler(b Binding, h handlers.Handler) error {
+	if h == nil {
+		return errors.New("handler is nil")
+	}
+	if size := batchSize(h); size > 0 && b.Concurrency > maxInFlight/size {
+		return fmt.Errorf("its Concurrency of %d times the batch size of %d is past the limit of %d", b.Concurrency, size, maxInFlight)
+	}
+	if checked, ok := h.(scope.Checked); ok {
+		return checked.Check()
+	}
+	return nil
+}
+
+func (r *registration) conflict(earlier []*registration) error {
+	b := r.binding
+	if b.Subscription != "" && slices.ContainsFunc(earlier, func(other *registration) bool {
+		return other.binding.Topic == b.Topic && other.binding.Subscription == b.Subscription && other.binding.Selector != b.Selector
+	}) {
+		return b.describe(errors.New("the same Subscription is already bound with another Selector"))
+	}
+	return nil
+}
+
+// Bindings gives the handlers' bindings, with overrides and defaults applied.
+func (a *App) Bindings() []Binding {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	bindings := make([]Binding, len(a.registered))
+	for i, r := range a.registered {
+		bindings[i] = r.binding
+	}
+	return bindings
+}
+
+// Use adds middleware to every handler that has not started yet. The first one is outermost, and all of them are
+// outside a binding's own.
+func (a *App) Use(m ...handlers.Middleware) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.middleware = append(a.middleware, m...)
+}
+
+// Go runs fn from Start, say an HTTP server. Its context ends when shutdown begins, and the drain waits for it to
+// return, for up to half of the time allowed. Its error ends Run.
+func (a *App) Go(fn func(ctx context.Context) error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch a.state {
+	case created:
+		a.pendingGo = append(a.pendingGo, fn)
+	case started:
+		a.startService(fn)
+	}
+}
+
+func (a *App) startService(fn func(ctx context.Context) error) {
+	a.services.Go(func(ctx context.Context) {
+		err := protect(func() error { return fn(ctx) })
+		if err != nil && (ctx.Err() == nil || !errors.Is(err, context.Canceled)) {
+			a.fail(err)
+		}
+	})
+}
+
+// fail ends Run with err, if it is the first.
+func (a *App) fail(err error) {
+	a.log.Error("a part of the worker failed", "error", err)
+	select {
+	case a.failed <- err:
+	default:
+	}
+}
+
+// OnStop runs fn after the drain, last registered first: close the database here. Send still works in it.
+func (a *App) OnStop(fn func(ctx context.Context) error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.onStop = append(a.onStop, fn)
+}
+
+// Ready reports why the App should not be given work: it is shutting down, or the store cannot be reached.
+func (a *App) Ready(ctx context.Context) error {
+	select {
+	case <-a.draining:
+		return fmt.Errorf("draining: %w", ErrClosed)
+	default:
+	}
+	_, err := a.store.Heartbeat(ctx, nil)
+	return err
+}

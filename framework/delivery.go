@@ -1,0 +1,237 @@
+package framework
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/onmessage/onmessage/internal/envelope"
+	"github.com/onmessage/onmessage/internal/journal"
+	"github.com/onmessage/onmessage/internal/scope"
+	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
+)
+
+// delivery is one held message, from its fetch until its outcome is stored. It is also its handler's context.
+type delivery struct {
+	stored  transports.Stored
+	state   envelope.State
+	message *message.Message
+	carrier map[string]string
+	tenure  *tenure
+	group   *callGroup
+
+	sequence            uint64
+	fetchedAt           time.Duration
+	runningSince        atomic.Int64 // a monotonic time, while a handler or a receiver's caller has it
+	loggedSlow          atomic.Bool
+	previous, following *delivery // in the source's holdings
+
+	// mu guards the rest until decided is set. From then on only whoever set it writes them.
+	mu         sync.Mutex
+	decided    bool
+	details    *journal.Details
+	onAck      []*outgoing
+	onAckBytes int
+	verdict
+}
+
+// callGroup is the messages of one batch call that a global limit let through.
+type callGroup struct {
+	scope.Group
+	unfinished atomic.Int32
+}
+
+func (d *delivery) source() *source { return d.tenure.source }
+
+func deliveryFrom(ctx context.Context) *delivery {
+	d, _ := scope.From(ctx).(*delivery)
+	return d
+}
+
+var errDamaged = errors.New("the stored entry is not a message of this framework")
+
+func (d *delivery) decode() (err error) {
+	if d.state, err = envelope.DecodeState(d.stored.State); err != nil {
+		return err
+	}
+	s := d.source()
+	if s.queue.Subscription == outboxName {
+		return nil
+	}
+	if d.stored.Damaged {
+		return errDamaged
+	}
+	m := new(message.Message)
+	extras, err := decodeMessage(m, &d.stored.Entry, s.queue.Destination)
+	if err != nil {
+		return err
+	}
+	m.Attempt, m.Redelivered = d.state.Attempts+1, d.state.Redelivered
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.decided {
+		d.message, d.carrier, d.details = m, extras.Carrier, s.app.detailsOf(m, extras, s.queue)
+	}
+	return nil
+}
+
+// detailsOf gives what a journal event must tell of where m came from, or nil if its queue says it all.
+func (a *App) detailsOf(m *message.Message, extras envelope.Extras, q transports.Queue) *journal.Details {
+	if m.Destination == q.Destination && extras.Carrier == nil && extras.Cause == (transports.ID{}) {
+		return nil
+	}
+	details := &journal.Details{Cause: extras.Cause, TraceID: a.telemetry.Origin(extras.Carrier).TraceID()}
+	if m.Destination != q.Destination {
+		details.Destination = m.Destination.String()
+	}
+	return details
+}
+
+// originOf is detailsOf for an entry that has not been decoded.
+func (a *App) originOf(entry *transports.Entry, q transports.Queue) *journal.Details {
+	var m message.Message
+	extras, err := envelope.DecodeHead(entry.Head, q.Destination, &m)
+	if err != nil {
+		return nil
+	}
+	return a.detailsOf(&m, extras, q)
+}
+
+func (d *delivery) expired() bool {
+	return d.stored.Expires != 0 && d.stored.Expires <= d.source().app.store.Now().UnixMilli()
+}
+
+// moreDetails gives the details to add to. The caller holds mu, or has decided.
+func (d *delivery) moreDetails() *journal.Details {
+	if d.details == nil {
+		d.details = &journal.Details{}
+	}
+	return d.details
+}
+
+// noteTrace remembers the trace that the handler runs in, if the message came with none.
+func (d *delivery) noteTrace(ctx context.Context) {
+	id := trace.SpanContextFromContext(ctx).TraceID()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if id.IsValid() && !d.decided && d.moreDetails().TraceID == [16]byte{} {
+		d.details.TraceID = id
+	}
+}
+
+// caused links messages that were sent with this delivery's context.
+func (d *delivery) caused(sends []*outgoing) {
+	d.mu.Lock()
+	if !d.decided {
+		d.link(sends)
+	}
+	d.mu.Unlock()
+	s := d.source()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.work.countSent(sends)
+}
+
+func (d *delivery) link(sends []*outgoing) {
+	details := d.moreDetails()
+	for _, o := range sends[:min(len(sends), journal.MaxEffects-len(details.Effects))] {
+		details.Effects = append(details.Effects, cmp.Or(o.firstID, o.entry.ID))
+	}
+}
+
+// The methods below make a delivery a context.Context and a scope.Delivery.
+
+func (d *delivery) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (d *delivery) Done() <-chan struct{}       { return d.tenure.ctx.Done() }
+func (d *delivery) Err() error                  { return d.tenure.ctx.Err() }
+
+func (d *delivery) Value(key any) any {
+	if _, ok := key.(scope.Key); ok {
+		return d
+	}
+	return d.tenure.ctx.Value(key)
+}
+
+// String keeps a printed context from reading fields that other goroutines write.
+func (d *delivery) String() string { return "delivery of " + d.stored.ID.String() }
+
+func (d *delivery) Binding() scope.Binding { return d.source() }
+func (d *delivery) Sequence() uint64       { return d.sequence }
+
+func (d *delivery) Group() *scope.Group {
+	if d.group == nil {
+		return nil
+	}
+	return &d.group.Group
+}
+
+func (d *delivery) LogAttrs() []slog.Attr {
+	attrs := []slog.Attr{
+		slog.String("handler", d.source().binding.Name), slog.String("message_id", d.stored.ID.String()),
+		slog.Int("attempt", d.state.Attempts+1),
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.details != nil && d.details.TraceID != [16]byte{} {
+		attrs = append(attrs, slog.String("trace_id", trace.TraceID(d.details.TraceID).String()))
+	}
+	return attrs
+}
+
+func (d *delivery) SendOnAck(ctx context.Context, to message.Destination, m *message.Message) error {
+	return d.sendOnAck(ctx, to, m, false)
+}
+
+func (d *delivery) sendOnAck(ctx context.Context, to message.Destination, m *message.Message, answers bool) (err error) {
+	s := d.source()
+	a := s.app
+	if err := errors.Join(to.Validate(), a.about.Require(transports.Transactions)); err != nil {
+		return err
+	}
+	ctx, op := a.telemetry.StartSend(ctx, to, 1)
+	defer func() { op.End(ctx, err) }()
+	o := new(outgoing)
+	if err := a.encode(o, to, m, envelope.Extras{Cause: d.stored.ID, Carrier: a.telemetry.Inject(ctx), Answers: answers}, true); err != nil {
+		return sendError(to, err)
+	}
+	if o.via = s.queue.Destination; op != nil {
+		op.SetID(o.id())
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.decided {
+		return sendError(to, fmt.Errorf("%w: its handler has returned", ErrMovedOn))
+	}
+	if err := checkBatchSize(len(d.onAck)+1, d.onAckBytes+o.size()); err != nil {
+		return sendError(to, err)
+	}
+	d.onAck, d.onAckBytes = append(d.onAck, o), d.onAckBytes+o.size()
+	return nil
+}
+
+func (d *delivery) Reply(ctx context.Context, m *message.Message) error {
+	request, ok := d.request()
+	switch {
+	case !ok:
+		return fmt.Errorf("cannot reply to message %v: it has no ReplyTo", d.stored.ID)
+	case m == nil:
+		return errors.New("cannot reply: message is nil")
+	}
+	reply := *m
+	reply.CorrelationID = cmp.Or(m.CorrelationID, request.CorrelationID, request.ID)
+	return d.sendOnAck(ctx, request.ReplyTo, &reply, true)
+}
+
+// request decodes the message afresh, since a handler may have changed its own, and reports whether it wants a reply.
+func (d *delivery) request() (m message.Message, ok bool) {
+	_, err := decodeMessage(&m, &transports.Entry{ID: d.stored.ID, Head: d.stored.Head}, d.source().queue.Destination)
+	return m, err == nil && !m.ReplyTo.IsZero()
+}

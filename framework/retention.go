@@ -1,0 +1,105 @@
+package framework
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/onmessage/onmessage/internal/routing"
+	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/selector"
+	"github.com/onmessage/onmessage/transports"
+)
+
+// holdSenders is the longest that senders wait for a subscription that died while catching up.
+const holdSenders = 2 * time.Second
+
+// isCopy reports whether q gets records of messages, and not the messages themselves.
+func isCopy(q transports.Queue) bool {
+	return q.Subscription == routing.RetainedName || strings.HasPrefix(q.Subscription, routing.TapPrefix)
+}
+
+// catchUp gives a new subscription the retained messages, and then has senders route to it, with no gap,
+// repeat or change of order in between. Each page is committed with the table's new version, so any number
+// of workers may run it, or die in it. Senders are held for the last page, or it might never be the last.
+func (a *App) catchUp(ctx context.Context, q transports.Queue) error {
+	shard := q.Shard()
+	for {
+		tables, err := a.router.Load(ctx, shard)
+		if err != nil {
+			return err
+		}
+		rules := tables[0].Clone()
+		route := rules.Find(q)
+		if route == nil || route.CatchUp == nil {
+			return nil
+		}
+		c := &change{home: shard}
+		last, read, err := a.readRetained(ctx, route, *route.CatchUp, time.Time{}, c)
+		if err != nil {
+			return err
+		}
+		route.CatchUp = &last
+		switch held := rules.HoldUntil != 0; {
+		case held && read == 0:
+			route.CatchUp, rules.HoldUntil = nil, 0
+		case held || read < adminPage/4:
+			rules.HoldUntil = a.store.Now().Add(holdSenders).UnixMilli()
+		}
+		put, err := rules.Put(shard)
+		if err != nil {
+			return err
+		}
+		c.Guards, c.Puts, c.Durable = []transports.Guard{tables[0].Guard}, []transports.Put{put}, true
+		if _, err := a.commit(ctx, c); err != nil {
+			return err
+		}
+	}
+}
+
+// readRetained reads a page of retained messages after a position, and adds to c those that route takes and that
+// were sent from since on. It gives the last position and how many it read.
+func (a *App) readRetained(ctx context.Context, route *routing.Route, after transports.Position, since time.Time, c *change) (transports.Position, int, error) {
+	filter, err := selector.Compile(route.Selector)
+	if err != nil {
+		return after, 0, err
+	}
+	page, err := a.inspector.Browse(ctx, routing.RetainedQueue(route.Topic), transports.Ready, &transports.Stored{Position: after}, adminPage)
+	if err != nil {
+		return after, 0, err
+	}
+	page = limitBytes(page)
+	var wanted []*transports.Stored
+	var entries []transports.Entry
+	now := a.store.Now().UnixMilli()
+	for i := range page {
+		var m message.Message
+		stored := &page[i]
+		after = stored.Position
+		if _, err := decodeMessage(&m, &stored.Entry, route.Topic); err == nil && stored.Expires > now && !m.SentAt.Before(since) &&
+			route.Topic.Matches(m.Destination) && filter.Matches((*jmsFields)(&m)) {
+			wanted, entries = append(wanted, stored), append(entries, entryOf(&m))
+		}
+	}
+	return after, len(page), a.withBodies(ctx, wanted, func(loaded []*transports.Stored) error {
+		for _, stored := range loaded {
+			entry := entries[0]
+			entry.ID, entry.Head, entry.Body, entries = stored.ID, stored.Head, stored.Body, entries[1:]
+			if stored.Body != nil || stored.BodyRef == "" { // else its time ran out since the page was read
+				c.sends = append(c.sends, exactly(route.Queue(), entry))
+			}
+		}
+		return nil
+	})
+}
+
+// limitBytes shortens a page so that its bodies fit in memory together.
+func limitBytes(page []transports.Stored) []transports.Stored {
+	size := 0
+	for i := range page {
+		if size += int(page[i].BodySize); size >= prefetchBytes {
+			return page[:i+1]
+		}
+	}
+	return page
+}

@@ -1,0 +1,103 @@
+package framework
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/onmessage/onmessage/internal/journal"
+	"github.com/onmessage/onmessage/transports"
+)
+
+// A dead worker cannot say which of its messages killed it, so each is counted a crash. From suspectAfterCrashes
+// on, a process runs one such message at a time, and a crash counts only against the one that had started. From
+// aloneAfterCrashes on, nothing runs beside it. So only crashes while alone make a dead letter.
+const (
+	suspectAfterCrashes = 2
+	aloneAfterCrashes   = 4
+	deadAfterCrashes    = 6
+)
+
+// suspects lines up the messages that may be killing their workers. They wait here, outside their pools.
+type suspects struct {
+	// alone is shared by every running handler, and taken outright by a message that must run alone.
+	alone sync.RWMutex
+
+	mu      sync.Mutex
+	busy    bool
+	waiting []suspect
+}
+
+type suspect struct {
+	runner   *runner
+	delivery *delivery
+}
+
+func (d *delivery) suspect() bool { return d.state.Crashes >= suspectAfterCrashes }
+
+func (s *suspects) add(r *runner, d *delivery) {
+	s.mu.Lock()
+	s.waiting = append(s.waiting, suspect{r, d})
+	idle := !s.busy
+	s.busy = true
+	s.mu.Unlock()
+	if idle {
+		s.next()
+	}
+}
+
+// next passes the turn on.
+func (s *suspects) next() {
+	s.mu.Lock()
+	if s.busy = len(s.waiting) > 0; !s.busy {
+		s.mu.Unlock()
+		return
+	}
+	first := s.waiting[0]
+	s.waiting[0], s.waiting = suspect{}, s.waiting[1:]
+	s.mu.Unlock()
+	first.runner.submit(first.delivery)
+}
+
+func (s *suspects) handBackWaiting() {
+	s.mu.Lock()
+	waiting := s.waiting
+	s.waiting = nil
+	s.mu.Unlock()
+	for _, w := range waiting {
+		w.delivery.handBack()
+	}
+}
+
+// markStarted stores that the message is about to run, so that a crash now is laid at its door.
+func (d *delivery) markStarted(ctx context.Context) error {
+	s, state := d.source(), d.state
+	state.Started = true
+	c := &change{home: s.queue.Shard()}
+	c.Settles = []transports.Settle{{Queue: s.queue, Outcome: transports.Keep, Changes: []transports.Change{{Message: &d.stored, State: state.Encode()}}}}
+	result, err := s.app.commit(ctx, c)
+	if err == nil && result.Refused() {
+		return ErrMovedOn
+	}
+	return err
+}
+
+// abandon decides what becomes of a message whose worker died holding it.
+func (d *delivery) abandon(worker string) bool {
+	if !d.decide(transports.Release, journal.Abandoned) {
+		return false
+	}
+	d.moreDetails().Worker = worker
+	state := d.state
+	if !d.suspect() || state.Started {
+		state.Crashes++
+	}
+	state.Redelivered, state.Started = true, false
+	if state.Crashes < deadAfterCrashes {
+		d.newState = state.Encode()
+	} else {
+		d.bury(state, fmt.Errorf("the worker crashed %d times while it held this message, the last %d with nothing else running",
+			state.Crashes, deadAfterCrashes-aloneAfterCrashes))
+	}
+	return true
+}

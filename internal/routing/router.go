@@ -1,0 +1,121 @@
+package routing
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"sync"
+	"time"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+// holdPoll is how often a sender looks at a table that is on hold.
+const holdPoll = 5 * time.Millisecond
+
+// Router caches the tables of one store.
+type Router struct {
+	store  transports.Transport
+	tables sync.Map // transports.Shard to *Table
+}
+
+// NewRouter reads and writes tables in store.
+func NewRouter(store transports.Transport) *Router { return &Router{store: store} }
+
+// Current gives the table to send by. It may be out of date, which its Guard will show. A shard is first
+// taken to have no table, as is true of most queues, and that spares a round trip.
+func (r *Router) Current(ctx context.Context, shard transports.Shard) (t *Table, err error) {
+	if known, ok := r.tables.Load(shard); ok {
+		t = known.(*Table)
+	} else {
+		t = &Table{Guard: transports.Guard{Key: Key(shard)}}
+		r.tables.LoadOrStore(shard, t)
+	}
+	for err == nil && t.HoldUntil != 0 {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(holdPoll):
+		}
+		// A hold that ran out is lifted by a new version, so that its holder cannot finish on it.
+		t, err = r.Update(ctx, shard, func(rules *Rules) (bool, error) {
+			lapsed := rules.HoldUntil != 0 && rules.HoldUntil < r.store.Now().UnixMilli()
+			rules.HoldUntil = 0
+			return lapsed, nil
+		})
+	}
+	return t, err
+}
+
+// FanOut estimates the most queues that a message in shard goes to, with no round trip.
+func (r *Router) FanOut(shard transports.Shard) int {
+	if known, ok := r.tables.Load(shard); ok {
+		return max(len(known.(*Table).Routes), 1)
+	}
+	return 1
+}
+
+// Load reads tables afresh, in one round trip.
+func (r *Router) Load(ctx context.Context, shards ...transports.Shard) ([]*Table, error) {
+	keys := make([]transports.RecordKey, len(shards))
+	for i, shard := range shards {
+		keys[i] = Key(shard)
+	}
+	records, err := r.store.Records(ctx, keys...)
+	if err != nil {
+		return nil, err
+	}
+	tables := make([]*Table, len(shards))
+	for i, shard := range shards {
+		if known, ok := r.tables.Load(shard); ok && known.(*Table).Guard.Version == records[i].Version {
+			tables[i] = known.(*Table)
+			continue
+		}
+		if tables[i], err = parse(shard, records[i]); err != nil {
+			return nil, err
+		}
+		r.tables.Store(shard, tables[i])
+	}
+	return tables, nil
+}
+
+// Update stores what change makes of a copy of the rules, if it reports a change. change runs again after a conflict.
+func (r *Router) Update(ctx context.Context, shard transports.Shard, change func(*Rules) (bool, error)) (*Table, error) {
+	for {
+		tables, err := r.Load(ctx, shard)
+		if err != nil {
+			return nil, err
+		}
+		rules := tables[0].Clone()
+		if changed, err := change(rules); err != nil || !changed {
+			return tables[0], err
+		}
+		put, err := rules.Put(shard)
+		if err != nil {
+			return nil, err
+		}
+		result, err := r.store.Commit(ctx, &transports.Batch{
+			Guards: []transports.Guard{tables[0].Guard}, Puts: []transports.Put{put}, Durable: true,
+		})
+		if err != nil {
+			return nil, err
+		}
+		if !result.GuardFailed {
+			t, err := parse(shard, put.Record)
+			if err == nil {
+				r.tables.Store(shard, t)
+			}
+			return t, err
+		}
+	}
+}
+
+// Put gives the write that stores r as a new version. Empty rules leave nothing stored.
+func (r *Rules) Put(shard transports.Shard) (put transports.Put, err error) {
+	put.Key = Key(shard)
+	if len(r.Routes)+len(r.Retain) > 0 {
+		put.Version = rand.Text()
+		put.Value, err = json.Marshal(r)
+	}
+	return put, err
+}
