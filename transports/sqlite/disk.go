@@ -7,35 +7,42 @@ import (
 )
 
 const (
-	// reservedBytes is the disk space that sends leave alone. Deleting a message is a write too, so a store that
-	// had filled its disk could never be drained.
-	reservedBytes = 1 << 20
-	// amplyFree covers what the log may still owe the file.
-	amplyFree = 2 * maxWALBytes
+	// Sends leave an eighth of the store's size free on the disk, within these bounds. Deleting a message is a write
+	// too, so a store that had filled its disk could never be drained.
+	minReserve = 1 << 20
+	maxReserve = 32 << 20
+	// amplyFree covers the reserve and what the log may still owe the file.
+	amplyFree = maxReserve + maxWALBytes
 )
 
 var errNoRoom = errors.New("the disk's last free space is kept for draining")
+
+// lookAtDisk notes whether the disk is nearly full, counting bytes that are about to go to both log and file.
+func (t *Transport) lookAtDisk(bytes int64) (free int64) {
+	free, known := t.freeSpace(filepath.Dir(t.path))
+	t.writer.shortOfRoom = known && free < amplyFree+2*bytes
+	return free
+}
 
 // checkRoom fails a transaction whose appends, already made, would leave the disk too full to drain the store.
 func (t *Transport) checkRoom(tx *txn) {
 	if t.path == "" || tx.appendedBytes == 0 {
 		return
 	}
-	free, known := t.freeSpace(filepath.Dir(t.path))
-	if !known || free > amplyFree+2*tx.appendedBytes {
+	free := t.lookAtDisk(tx.appendedBytes)
+	if !t.writer.shortOfRoom {
 		return
 	}
 	info, err := os.Stat(t.path)
 	if err != nil {
 		return
 	}
-	tx.shortOfRoom = true
-	need := tx.appendedBytes + reservedBytes/2
-	// Only half the reserve is asked of a send that reuses the file's pages, so that a drain always makes room.
-	if growth := tx.first("space").int(0) - info.Size(); growth > 0 {
-		need += growth + reservedBytes/2
+	reserve := min(max(info.Size()/8, minReserve), maxReserve)
+	growth := max(0, tx.first("space").int(0)-info.Size())
+	if growth == 0 {
+		reserve /= 2 // so that a drain always makes room, though it leaves the file as large as it was
 	}
-	if free < need {
+	if free < tx.appendedBytes+growth+reserve {
 		tx.fail(errNoRoom)
 	}
 }

@@ -88,7 +88,11 @@ func TestSendsLeaveRoomOnTheDiskToDrain(t *testing.T) {
 	onward := sending(orders, 1, 100<<10)
 	onward.Admit = false
 	commit(t, tr, onward)
-	require.Equal(t, sent+1, drain(t, tr, join(t, tr, orders), 16))
+
+	worker := open(t, path)
+	worker.SetFreeSpace(free)
+	require.Equal(t, sent+1, drain(t, worker, join(t, worker, orders), 1))
+	require.Greater(t, free(), int64(512<<10), "the log ate the reserve")
 	commit(t, tr, sending(orders, 1, 100<<10))
 }
 

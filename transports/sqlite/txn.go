@@ -17,8 +17,6 @@ type txn struct {
 	abandoned bool
 	// appendedBytes is how much was written for new messages.
 	appendedBytes int64
-	// shortOfRoom has the log copied to the file right after the commit, while the disk still has room for that.
-	shortOfRoom bool
 }
 
 func (t *Transport) newTxn(c *conn) *txn {

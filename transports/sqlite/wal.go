@@ -13,14 +13,27 @@ const (
 	walPatience    = 50 * time.Millisecond
 )
 
-// boundWAL keeps the log from growing for ever, as it would while reads or other processes' writes overlap
-// every automatic checkpoint.
-func (t *Transport) boundWAL(ctx context.Context) {
+// tendLog follows each commit.
+func (t *Transport) tendLog(ctx context.Context) {
 	w := t.writer
-	if t.path == "" || time.Now().Before(w.nextWALCheck) {
+	if t.path == "" {
 		return
 	}
-	w.nextWALCheck = time.Now().Add(walCheckPeriod)
+	if now := time.Now(); now.After(w.nextWALCheck) {
+		w.nextWALCheck = now.Add(walCheckPeriod)
+		t.lookAtDisk(0)
+		t.boundLog(ctx)
+	}
+	// A log that took the last of the disk could never be copied to the file, if that had to grow.
+	if w.shortOfRoom {
+		t.emptyLog(ctx, false)
+	}
+}
+
+// boundLog keeps the log from growing for ever, as it would while reads or other processes' writes overlap
+// every automatic checkpoint.
+func (t *Transport) boundLog(ctx context.Context) {
+	w := t.writer
 	info, err := os.Stat(t.path + "-wal")
 	if err != nil || info.Size() <= maxWALBytes || t.emptyLog(ctx, true) {
 		w.walWarned = false

@@ -19,6 +19,8 @@ type writer struct {
 	syncing      bool
 	nextWALCheck time.Time
 	walWarned    bool
+	// shortOfRoom says that the disk was nearly full when last seen.
+	shortOfRoom bool
 }
 
 func newWriter(c *conn, path string) *writer {
@@ -87,10 +89,7 @@ func (t *Transport) writeOnce(ctx context.Context, mode writeMode, fn func(*txn)
 		return err
 	}
 	t.watcher.wake(changed)
-	if tx.shortOfRoom {
-		t.emptyLog(ctx, false)
-	}
-	t.boundWAL(ctx)
+	t.tendLog(ctx)
 	return nil
 }
 
