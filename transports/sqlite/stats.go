@@ -28,7 +28,7 @@ func (q *queue) stats() transports.Stats {
 	tx, overdue := q.tx, q.overdue()
 	s := transports.Stats{
 		Exists: true, Paused: q.paused != 0, MaxDepth: q.maxDepth, LastAttended: q.attended,
-		Ready: q.count[transports.Ready] + overdue, Delayed: q.count[transports.Delayed] - overdue,
+		Ready: q.count[transports.Ready] + overdue, Delayed: q.count[transports.Delayed] - overdue, Overdue: overdue,
 		Blocked: q.count[transports.Blocked], Running: q.count[transports.Running], Dead: q.count[transports.Dead],
 		Acked: q.acked, Expired: q.expired, Removed: q.removed, Buried: q.buried,
 	}

@@ -160,7 +160,12 @@ func findsReplayed(e *env) {
 func overdueIsReady(e *env) {
 	e.append(e.entry("near", due(e.in(soon))), e.entry("far", due(e.in(never))))
 	e.until("it counts as ready", func() bool { return e.stats().Ready == 1 })
-	e.EqualValues(1, e.stats().Delayed)
+	stats := e.stats()
+	e.EqualValues(1, stats.Delayed)
+	e.Len(e.browse(transports.Delayed), 1+int(stats.Overdue))
+	e.Len(e.browse(transports.Ready), 1-int(stats.Overdue))
+	e.join().take("near")
+	e.Zero(e.stats().Overdue)
 }
 
 func listsExpired(e *env) {
