@@ -1,0 +1,118 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"path"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	promexporter "go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/onmessage/onmessage/framework"
+)
+
+// readyTimeout is under the second that Kubernetes gives a probe by default.
+const readyTimeout = 900 * time.Millisecond
+
+// Endpoints is the http.Handler that ONMESSAGE_HTTP_ADDR serves. It goes by the last element of the path,
+// so it can be mounted under any prefix:
+//
+//   - healthz: 200 for as long as the process works.
+//   - readyz: 503 while the App starts, drains, or cannot reach its store, and otherwise 200.
+//   - metrics: the App's metrics and those of Prometheus's default registry.
+//
+// Give a zero Endpoints to one App with WithEndpoints.
+type Endpoints struct {
+	app      atomic.Pointer[framework.App]
+	registry atomic.Pointer[prometheus.Registry]
+	// starting is set while Main has not started the App.
+	starting atomic.Bool
+}
+
+// ServeHTTP implements http.Handler.
+func (e *Endpoints) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch path.Base(r.URL.Path) {
+	case "healthz":
+		answer(w, nil)
+	case "readyz":
+		answer(w, e.ready(r.Context()))
+	case "metrics":
+		sources := prometheus.Gatherers{prometheus.DefaultGatherer}
+		if registry := e.registry.Load(); registry != nil {
+			sources = append(sources, registry)
+		}
+		promhttp.HandlerFor(sources, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
+	default:
+		http.NotFound(w, r)
+	}
+}
+
+func answer(w http.ResponseWriter, problem error) {
+	w.Header().Set("Cache-Control", "no-store")
+	if problem != nil {
+		http.Error(w, problem.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+// ready keeps the store's address and its errors from whoever can reach the port. The log has them.
+func (e *Endpoints) ready(ctx context.Context) error {
+	app := e.app.Load()
+	if app == nil || e.starting.Load() {
+		return errors.New("starting")
+	}
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	switch err := app.Ready(ctx); {
+	case errors.Is(err, framework.ErrClosed):
+		return errors.New("draining")
+	case err != nil:
+		return errors.New("the store is unreachable")
+	}
+	return nil
+}
+
+func (e *Endpoints) newReader() (sdkmetric.Reader, error) {
+	registry := prometheus.NewRegistry()
+	e.registry.Store(registry)
+	return promexporter.New(promexporter.WithRegisterer(registry))
+}
+
+// server serves ONMESSAGE_HTTP_ADDR.
+type server struct {
+	http http.Server
+	log  *slog.Logger
+}
+
+func newServer(addr string, e *Endpoints, log *slog.Logger) *server {
+	return &server{log: log, http: http.Server{
+		Addr: addr, Handler: e, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
+	}}
+}
+
+// start returns once the server listens.
+func (s *server) start() error {
+	listener, err := net.Listen("tcp", s.http.Addr)
+	if err != nil {
+		return blame("ONMESSAGE_HTTP_ADDR", err)
+	}
+	s.log.Info("serving /healthz, /readyz and /metrics", "address", listener.Addr().String())
+	go func() {
+		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			s.log.Error("the health endpoints stopped", "error", err)
+		}
+	}()
+	return nil
+}
+
+func (s *server) close() error { return s.http.Close() }

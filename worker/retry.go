@@ -1,0 +1,55 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+const (
+	firstRetry = 50 * time.Millisecond
+	// lastRetry is short so that work resumes within a second of the store's return.
+	lastRetry = 500 * time.Millisecond
+	logPeriod = 10 * time.Second
+)
+
+// untilReachable repeats try while it fails in a way that waiting may cure, and until ctx ends.
+func untilReachable(ctx context.Context, log *slog.Logger, try func() error) error {
+	var lines pace
+	began := time.Now()
+	for wait := firstRetry; ; wait = min(2*wait, lastRetry) {
+		err := try()
+		if !errors.Is(err, transports.ErrUnreachable) && !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		if ctx.Err() == nil && lines.due() {
+			log.Warn("waiting for the store", "error", err, "waited", time.Since(began).Round(time.Second).String())
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait/2 + rand.N(wait/2)):
+		}
+	}
+}
+
+// pace allows one log line in each logPeriod.
+type pace struct {
+	mu   sync.Mutex
+	last time.Time
+}
+
+func (p *pace) due() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.last) < logPeriod {
+		return false
+	}
+	p.last = time.Now()
+	return true
+}
