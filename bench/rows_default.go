@@ -1,0 +1,118 @@
+package main
+
+import (
+	"fmt"
+	"time"
+)
+
+const headlineTitle = "Headline"
+
+func defaultSections() []section {
+	return []section{
+		{title: headlineTitle, rounds: 3, rows: headlineRows(),
+			note: "256-byte bodies, 64 workers, handlers that do nothing. Redis keeps nothing on disk; " +
+				"JetStream is a work queue on file; sqlite (onmessage) and River sync every commit."},
+		{title: "Features", rounds: 3, rows: featureRows(),
+			note: "The column plain is onmessage without the row's feature."},
+		{title: "Resources", rounds: 1, rows: resourceRows()},
+	}
+}
+
+func headlineRows() []row {
+	all := enter(onRedis, onSQLite, watermillRedis, asynqRedis, jetStream, riverSQLite, bareLoop)
+	return []row{
+		{name: "drain", scenario: drain, metrics: []metric{rate}, entrants: all, goals: []goal{
+			atLeast(8, rate, watermillRedis.name), atLeast(2, rate, jetStream.name), atLeast(0.8, rate, bareLoop.name),
+			atLeast(1, rate, watermillRedis.name).forEntrant(onSQLite.name),
+			atLeast(5, rate, riverSQLite.name).forEntrant(onSQLite.name),
+		}},
+		{name: "send, 64 goroutines", scenario: send, load: workload{messages: 1000}, metrics: []metric{rate}, entrants: all,
+			goals: []goal{atLeast(2.5, rate, watermillRedis.name), atLeast(2, rate, jetStream.name)}},
+		{name: "send, 1 goroutine", scenario: send, load: workload{messages: 500, senders: 1}, metrics: []metric{rate},
+			entrants: all, goals: []goal{atLeast(0.75, rate, watermillRedis.name)}},
+		{name: "send to handler", scenario: latency, load: workload{messages: 1000, fixed: true, pace: time.Millisecond},
+			metrics: []metric{medianLatency, tailLatency}, entrants: all,
+			goals: []goal{atMost(1.2, medianLatency, watermillRedis.name), atMost(1.2, tailLatency, watermillRedis.name)}},
+	}
+}
+
+func fanOut(subscriptions, workers int, goals ...goal) row {
+	return row{
+		name: fmt.Sprintf("fan-out to %s", count(subscriptions)), scenario: flow,
+		load:    workload{topic: true, bindings: subscriptions, workers: workers},
+		metrics: []metric{deliveryRate}, entrants: enter(onRedis, watermillRedis), goals: goals,
+	}
+}
+
+// rateRow measures onmessage alone.
+func rateRow(name string, scenario scenario, load workload) row {
+	return row{name: name, scenario: scenario, load: load, metrics: []metric{rate}, entrants: enter(onRedis)}
+}
+
+func (r row) among(entrants []entrant, goals ...goal) row {
+	r.entrants, r.goals = entrants, goals
+	return r
+}
+
+func featureRows() []row {
+	besideWatermill := enter(onRedis, watermillRedis)
+	return []row{
+		fanOut(1, 64),
+		fanOut(10, 16, atLeast(4, deliveryRate, watermillRedis.name)),
+		fanOut(100, 2),
+		rateRow("two selectors on a topic, send to handled", flow, workload{topic: true, selective: true, bindings: 2, workers: 32}),
+		rateRow("two selectors on a queue, drain", drain, workload{selective: true, bindings: 2, workers: 32}),
+		rateRow("ten priorities, drain", drain, workload{priorities: true}),
+		{name: "lateness of a delayed message", scenario: latency,
+			load:    workload{messages: 100, fixed: true, pace: 10 * time.Millisecond, delay: 200 * time.Millisecond},
+			metrics: []metric{medianLatency, tailLatency}, entrants: enter(onRedis), goals: []goal{atMost(100, tailLatency, "")}},
+		rateRow("drain beside a million delayed", drain, workload{messages: 300_000, fixed: true, parked: 1_000_000}).
+			among(besidePlain(func(w *workload) { w.parked = 0 }), atLeast(0.95, rate, plainLabel)),
+		rateRow("request and reply, 1 caller", flow, workload{messages: 500, request: true, senders: 1}),
+		rateRow("request and reply, 64 callers", flow, workload{request: true}),
+		rateRow("10,000 keys, drain", drain, workload{messages: 20_000, keys: 10_000}).
+			among(besideWatermill, atLeast(2.5, rate, watermillRedis.name)),
+		rateRow("a stage that acknowledges and sends", drain, workload{forwardTo: "next"}).
+			among(besideWatermill, atLeast(5, rate, watermillRedis.name)),
+		rateRow("dedup, send from 64 goroutines", send, workload{dedup: true}).
+			among(besidePlain(func(w *workload) { w.dedup = false }), atLeast(0.35, rate, plainLabel)),
+		rateRow("batches of 100, drain", drain, workload{messages: 20_000, batch: 100, workers: 8}),
+		{name: "GlobalConcurrency 32, two workers, 20 ms handlers", scenario: occupancy,
+			load:    workload{messages: 1600, fixed: true, globalConcurrency: 32, handlerTimes: []time.Duration{20 * time.Millisecond}},
+			metrics: []metric{poolUse, mostAtOnce}, entrants: enter(onRedis),
+			goals: []goal{atLeast(90, poolUse, ""), atMost(32, mostAtOnce, "")}},
+		{name: "RatePerSecond 2,000, two workers", scenario: occupancy,
+			load:    workload{messages: 6000, fixed: true, ratePerSecond: 2000},
+			metrics: []metric{limitUse}, entrants: enter(onRedis),
+			goals: []goal{atLeast(90, limitUse, ""), atMost(105, limitUse, "")}},
+		rateRow("tracing at 0% sampling, drain", drain, workload{traced: true}).
+			among(besidePlain(func(w *workload) { w.traced = false }), atLeast(0.95, rate, plainLabel)),
+		rateRow("tracing at 1% sampling, drain", drain, workload{traced: true, sampling: 0.01}),
+		rateRow("tracing at 100% sampling, drain", drain, workload{traced: true, sampling: 1}),
+	}
+}
+
+func resourceRows() []row {
+	stored := func(name string, load workload, goals ...goal) row {
+		load.fixed = true
+		return row{name: name, scenario: redisMemory, load: load, metrics: []metric{storedBytes, leftAfter},
+			entrants: enter(onRedis, watermillRedis), goals: append(goals, atMost(10, leftAfter, ""))}
+	}
+	resident := func(name string, load workload, goals ...goal) row {
+		load.fixed, load.processes = true, 1
+		return row{name: name, scenario: drainInProcesses, load: load, metrics: []metric{peakMemory},
+			entrants: enter(onRedis), goals: goals}
+	}
+	return []row{
+		stored("Redis memory, 200,000 on a queue", workload{messages: 200_000}, atMost(400, storedBytes, "")),
+		stored("Redis memory, fan-out to 10, 256 B", workload{messages: 10_000, topic: true, bindings: 10, workers: 8}),
+		stored("Redis memory, fan-out to 10, 1 MiB", workload{messages: 100, body: 1 << 20, topic: true, bindings: 10, workers: 2},
+			atMost(1.5*(1<<20), storedBytes, "")),
+		resident("worker memory, 100,000 waiting", workload{messages: 100_000}, atMost(100, peakMemory, "")),
+		resident("worker memory, 1,000,000 waiting", workload{messages: 1_000_000}, atMost(100, peakMemory, "")),
+		resident("worker memory, 16 MiB bodies, 4 running", workload{messages: 48, body: 16 << 20, workers: 4,
+			handlerTimes: []time.Duration{100 * time.Millisecond}}),
+		{name: "an idle binding", scenario: idle, load: workload{messages: 1, fixed: true, server: serverOptions{proxy: true}},
+			metrics: []metric{roundTrips}, entrants: enter(onRedis), goals: []goal{atMost(1, roundTrips, "")}},
+	}
+}
