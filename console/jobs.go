@@ -1,0 +1,152 @@
+package console
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/onmessage/onmessage/framework"
+)
+
+const (
+	maxRunningJobs = 8
+	maxListedJobs  = 30
+)
+
+type jobState string
+
+const (
+	jobRunning jobState = "Running"
+	jobDone    jobState = "Done"
+	jobStopped jobState = "Stopped"
+	jobFailed  jobState = "Failed"
+)
+
+// jobView is a job at one moment.
+type jobView struct {
+	*plan
+	ID    string
+	State jobState
+	Pace  float64
+	// Expected is 0 if the count was not known at the start.
+	Done, Expected int64
+	Began          time.Time
+	Took           time.Duration
+	Err            error
+}
+
+func (v jobView) Running() bool { return v.State == jobRunning }
+
+func (v jobView) Tone() tone {
+	return map[jobState]tone{jobRunning: toneInfo, jobDone: toneGood, jobStopped: toneQuiet, jobFailed: toneBad}[v.State]
+}
+
+// Left estimates the time to go from the pace so far, and is 0 if it cannot.
+func (v jobView) Left() time.Duration {
+	if !v.Running() || v.Done == 0 || v.Expected <= v.Done {
+		return 0
+	}
+	return time.Duration(float64(time.Since(v.Began)) * float64(v.Expected-v.Done) / float64(v.Done)).Round(time.Second)
+}
+
+// job is a plan being carried out. It goes on when its page is closed.
+type job struct {
+	stop  context.CancelFunc
+	ended chan struct{}
+	mu    sync.Mutex
+	now   jobView
+}
+
+func (j *job) view() jobView {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.now
+}
+
+func (j *job) progress(done int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.now.Done = int64(done)
+}
+
+func (j *job) finish(done int, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.now.Done, j.now.Took, j.now.State = int64(done), time.Since(j.now.Began), jobDone
+	if errors.Is(err, context.Canceled) {
+		j.now.State = jobStopped
+	} else if err != nil {
+		j.now.State, j.now.Err = jobFailed, err
+	}
+	close(j.ended)
+}
+
+// jobList has the newest job first.
+type jobList struct {
+	mu   sync.Mutex
+	jobs []*job
+}
+
+func (l *jobList) views() (views []jobView) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, j := range l.jobs {
+		views = append(views, j.view())
+	}
+	return views
+}
+
+func (l *jobList) running() []jobView {
+	return slices.DeleteFunc(l.views(), func(v jobView) bool { return !v.Running() })
+}
+
+// startJob gives the running job if there is one with this plan, since a second would double the pace.
+func (c *Console) startJob(p *plan, pace float64, expected int64) (*job, error) {
+	l := &c.jobs
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	running, oldestEnded := 0, -1
+	for i, j := range l.jobs {
+		if v := j.view(); !v.Running() {
+			oldestEnded = i
+		} else if running++; v.Address("") == p.Address("") {
+			return j, nil
+		}
+	}
+	if running >= maxRunningJobs {
+		return nil, &refusal{http.StatusConflict, "Too many jobs", fmt.Sprintf("%d jobs are running. Wait for one, or stop one.", running)}
+	}
+	if len(l.jobs) >= maxListedJobs {
+		l.jobs = slices.Delete(l.jobs, oldestEnded, oldestEnded+1)
+	}
+	j := &job{ended: make(chan struct{}), now: jobView{plan: p, ID: rand.Text(), State: jobRunning, Pace: pace, Expected: expected, Began: time.Now()}}
+	j.stop = c.work.start(func(ctx context.Context) {
+		done, err := p.execute(ctx, c.admin, framework.Bulk{Rate: pace, Progress: j.progress})
+		c.readings.changed()
+		c.app.Logger().Info("console job ended", "operation", p.Name, "target", p.Target.String(), "messages", done, "error", err)
+		j.finish(done, err)
+	})
+	l.jobs = slices.Insert(l.jobs, 0, j)
+	return j, nil
+}
+
+func (c *Console) jobsPage(r *request) (*page, error) {
+	views := c.jobs.views()
+	return &page{template: "jobs", Title: "Jobs", Section: "jobs", Live: r.With(), Pending: slices.ContainsFunc(views, jobView.Running), View: views}, nil
+}
+
+func (c *Console) stopJob(r *request) (*page, error) {
+	c.jobs.mu.Lock()
+	defer c.jobs.mu.Unlock()
+	for _, j := range c.jobs.jobs {
+		if j.view().ID == r.param("job") {
+			j.stop()
+		}
+	}
+	return &page{redirect: link("jobs")}, nil
+}

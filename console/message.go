@@ -1,0 +1,151 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/transports"
+)
+
+// idPattern finds a message id in pasted text, such as a line of a log.
+var idPattern = regexp.MustCompile(`(?i)\b[0-7][0-9A-HJKMNP-TV-Z]{25}\b`)
+
+// find leads from the search box to a message, a queue, or the queues whose names hold the text.
+func (c *Console) find(r *request) (*page, error) {
+	if t, err := r.target(); err == nil && r.snapshot.byTarget[t] != nil {
+		return &page{redirect: link("queue", "q", t)}, nil
+	}
+	if id := idPattern.FindString(r.param("q")); id != "" {
+		return &page{redirect: link("message", "id", strings.ToUpper(id))}, nil
+	}
+	return &page{redirect: link("", "filter", r.param("q"))}, nil
+}
+
+type messageView struct {
+	*request
+	*framework.Trace
+	Waterfall waterfall
+	Errors    []framework.TraceEvent
+	TraceURL  string
+	// Stored is nil once the message has left every queue, and Body is nil if it was not loaded.
+	Stored              *framework.StoredMessage
+	Body                *bodyView
+	Headers, Properties []field
+	Cancellable         bool
+}
+
+type field struct{ Name, Value, Type string }
+
+const maxErrorsShown = 30
+
+func (c *Console) trace(ctx context.Context, id string, withBodies bool) (*framework.Trace, error) {
+	if _, err := transports.ParseID(id); err != nil {
+		return nil, badInput(err)
+	}
+	return c.admin.Trace(ctx, id, withBodies)
+}
+
+// messagePage takes body=skip from its own refresh, which keeps the body that it has, and body=load for a large one.
+func (c *Console) messagePage(r *request) (*page, error) {
+	t, err := c.trace(r.ctx, r.param("id"), false)
+	if err != nil {
+		return nil, err
+	}
+	mode := r.param("body")
+	if m := storedOf(t); m != nil && len(m.Body) < m.BodySize && mode != "skip" && (m.BodySize <= maxLoadedBody || mode == "load") {
+		if t, err = c.trace(r.ctx, t.ID, true); err != nil {
+			return nil, err
+		}
+	}
+	v := messageView{request: r, Trace: t, Waterfall: waterfallOf(t), Stored: storedOf(t)}
+	if t.TraceID != "" {
+		v.TraceURL = strings.ReplaceAll(c.config.TraceURL, traceIDPlaceholder, t.TraceID)
+	}
+	for _, e := range slices.Backward(t.Events) {
+		if e.Error != "" && len(v.Errors) < maxErrorsShown {
+			v.Errors = append(v.Errors, e)
+		}
+	}
+	if m := v.Stored; m != nil && mode != "skip" {
+		if v.Headers, v.Properties = headersOf(m), propertiesOf(m); len(m.Body) >= m.BodySize {
+			v.Body = new(viewBody(m.Body, m.ContentType))
+		}
+	}
+	v.Cancellable = slices.ContainsFunc(t.Current, func(m *framework.StoredMessage) bool {
+		return m.State != framework.Dead && m.State != framework.Running
+	})
+	p := &page{template: "message", Title: "Message " + t.ID, View: v}
+	if slices.ContainsFunc(t.Current, func(m *framework.StoredMessage) bool { return m.State != framework.Dead }) {
+		p.Live = link("message", "id", t.ID, "body", "skip")
+	}
+	return p, nil
+}
+
+func storedOf(t *framework.Trace) *framework.StoredMessage {
+	if len(t.Current) == 0 {
+		return nil
+	}
+	return t.Current[0]
+}
+
+func headersOf(m *framework.StoredMessage) (fields []field) {
+	add := func(name, value string, isSet bool) {
+		if isSet && value != "" {
+			fields = append(fields, field{Name: name, Value: value})
+		}
+	}
+	add("Content type", m.ContentType, true)
+	add("Type", m.Type, true)
+	add("Correlation id", m.CorrelationID, true)
+	add("Key", m.Key, true)
+	add("Dedup key", m.DedupKey, true)
+	add("Reply to", m.ReplyTo.String(), true)
+	add("Priority", strconv.Itoa(m.Priority), m.Priority != 0)
+	add("Sent", instant(m.SentAt), true)
+	add("Deliver at", instant(m.DeliverAt), !m.DeliverAt.IsZero())
+	add("Expires", instant(m.ExpiresAt), !m.ExpiresAt.IsZero())
+	add("Persistent", "no", m.NonPersistent)
+	add("Redelivered", "yes", m.Redelivered)
+	return fields
+}
+
+func propertiesOf(m *framework.StoredMessage) (fields []field) {
+	for _, name := range slices.Sorted(maps.Keys(m.Properties)) {
+		fields = append(fields, field{name, fmt.Sprint(m.Properties[name]), fmt.Sprintf("%T", m.Properties[name])})
+	}
+	return fields
+}
+
+// downloadBody never sends the message's own content type, which could make a browser run the body.
+func (c *Console) downloadBody(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
+	defer cancel()
+	t, err := c.trace(ctx, r.URL.Query().Get("id"), true)
+	if err == nil && (storedOf(t) == nil || len(storedOf(t).Body) < storedOf(t).BodySize) {
+		err = fmt.Errorf("body of message %s: %w; it is deleted when the message is finished", t.ID, framework.ErrNotFound)
+	}
+	if err != nil {
+		http.Error(w, err.Error(), refusalOf(err).Status)
+		return
+	}
+	body := storedOf(t).Body
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Disposition", `attachment; filename="`+t.ID+`.bin"`)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	_, _ = w.Write(body) // only a reader that left can fail this
+}
+
+func (c *Console) cancelMessage(r *request) (*page, error) {
+	if err := confirmed(r, true); err != nil {
+		return nil, err
+	}
+	return &page{redirect: link("message", "id", r.param("id"), "done", "cancelled")}, c.app.Cancel(r.ctx, r.param("id"))
+}

@@ -1,0 +1,110 @@
+package console
+
+import (
+	"slices"
+	"time"
+
+	"github.com/onmessage/onmessage/framework"
+)
+
+const (
+	// rateWindow is how far back rates and growth look, if there are readings that old.
+	rateWindow = 10 * time.Second
+	// A backlog is growing if it gained growthLeast messages in the window, and they wait longer than growthAge.
+	growthLeast = 5
+	growthAge   = 3 * time.Second
+	// maxReadingGap is the age at which a reading says nothing about now.
+	maxReadingGap = 45 * time.Second
+)
+
+// snapshot is one reading of all queues, with what follows from the readings before it.
+type snapshot struct {
+	At     time.Time
+	Queues []*queueState
+	Total  queueState
+	// Rated says that there was an earlier reading to take rates from.
+	Rated    bool
+	byTarget map[framework.Target]*queueState
+	recent   []tally
+}
+
+type queueState struct {
+	framework.QueueInfo
+	Rated bool
+	// These are messages a second. Out counts every way of leaving, and Handled only acknowledgements.
+	In, Out, Handled, Growth float64
+	// LastDeath is when a reading last saw more dead letters than the one before.
+	LastDeath time.Time
+}
+
+// tally keeps the counters of an earlier reading.
+type tally struct {
+	at       time.Time
+	counters map[framework.Target]counters
+}
+
+type counters struct{ entered, left, acked, waiting int64 }
+
+func countersOf(q *framework.QueueInfo) counters {
+	return counters{q.Entered, q.Acked + q.Expired + q.Removed + q.Buried, q.Acked, q.Waiting}
+}
+
+func newSnapshot(at time.Time, infos []framework.QueueInfo, previous *snapshot) *snapshot {
+	s := &snapshot{At: at, Queues: make([]*queueState, len(infos)), byTarget: make(map[framework.Target]*queueState, len(infos))}
+	if previous == nil || at.Sub(previous.At) > maxReadingGap {
+		previous = new(snapshot)
+	}
+	s.recent = previous.recent
+	for len(s.recent) > 1 && at.Sub(s.recent[1].at) >= rateWindow {
+		s.recent = s.recent[1:]
+	}
+	s.Rated = len(s.recent) > 0
+	now := tally{at, make(map[framework.Target]counters, len(infos))}
+	for i := range infos {
+		q, target := &queueState{QueueInfo: infos[i]}, infos[i].Target()
+		q.rate(at, s.recent)
+		if before := previous.byTarget[target]; before != nil {
+			if q.LastDeath = before.LastDeath; q.Buried > before.Buried {
+				q.LastDeath = at
+			}
+		}
+		s.Queues[i], s.byTarget[target], now.counters[target] = q, q, countersOf(&infos[i])
+		s.Total.add(q)
+	}
+	s.Total.Rated, s.recent = s.Rated, append(slices.Clone(s.recent), now)
+	return s
+}
+
+// rate compares q with the oldest tally that has it. Counters that went back belong to a queue that was made anew.
+func (q *queueState) rate(at time.Time, recent []tally) {
+	now := countersOf(&q.QueueInfo)
+	for _, t := range recent {
+		then, known := t.counters[q.Target()]
+		if seconds := at.Sub(t.at).Seconds(); known && seconds > 0 && then.entered <= now.entered && then.left <= now.left {
+			q.Rated = true
+			q.In, q.Out = float64(now.entered-then.entered)/seconds, float64(now.left-then.left)/seconds
+			q.Handled, q.Growth = float64(now.acked-then.acked)/seconds, float64(now.waiting-then.waiting)/seconds
+			return
+		}
+	}
+}
+
+func (q *queueState) add(other *queueState) {
+	q.Waiting += other.Waiting
+	q.Running += other.Running
+	q.Delayed += other.Delayed
+	q.Dead += other.Dead
+	q.In += other.In
+	q.Out += other.Out
+	q.Handled += other.Handled
+	q.Growth += other.Growth
+	q.OldestAge = max(q.OldestAge, other.OldestAge)
+}
+
+// Growing reports whether messages come faster than they are started.
+func (q *queueState) Growing() bool {
+	return q.Growth*rateWindow.Seconds() >= growthLeast && q.OldestAge > growthAge
+}
+
+// Unfinished counts what the depth limit applies to.
+func (q *queueState) Unfinished() int64 { return q.Waiting + q.Running + q.Delayed }

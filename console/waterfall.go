@@ -1,0 +1,87 @@
+package console
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/onmessage/onmessage/framework"
+)
+
+const (
+	// stepsPerLane is how many steps of one queue are drawn: the first, and the latest.
+	stepsPerLane = 30
+	maxLanes     = 50
+	// leastBar is the width, in percent, that keeps an instant visible.
+	leastBar = 0.6
+)
+
+// waterfall is a message's life on one time axis, with a lane for each queue that had it.
+type waterfall struct {
+	Total, Half time.Duration
+	Lanes       []*lane
+	// Hidden counts the lanes that are not drawn.
+	Hidden int
+}
+
+type lane struct {
+	Target framework.Target
+	Steps  []step
+	// Outcome is the last step, and Hidden counts those that are not drawn.
+	Outcome step
+	Hidden  int
+}
+
+type step struct {
+	framework.TraceEvent
+	Tone tone
+	// Waited runs from the step before to the start of this one.
+	Waited, Ran bar
+	Offset      time.Duration
+}
+
+// bar is a stretch of the axis, in percent.
+type bar struct{ X, Width float64 }
+
+var eventTones = map[string]tone{
+	"acked": toneGood, "dead": toneBad, "failed": toneWarn, "abandoned": toneWarn, "interrupted": toneWarn, "expired": toneWarn,
+	"unrouted": toneWarn, "waiting": toneInfo, "running": toneInfo, "delayed": toneInfo, "blocked": toneInfo, "redriven": toneInfo,
+}
+
+func waterfallOf(t *framework.Trace) (w waterfall) {
+	for _, e := range t.Events {
+		w.Total = max(w.Total, e.At.Sub(t.SentAt), e.Duration, time.Millisecond)
+	}
+	w.Half = w.Total / 2
+	between := func(from, to time.Duration, least float64) bar {
+		width := min(max(100*float64(to-from)/float64(w.Total), least), 100)
+		return bar{min(100*float64(from)/float64(w.Total), 100-width), width}
+	}
+	lanes := map[framework.Target]*lane{}
+	for _, e := range t.Events {
+		if e.Event == "sent" {
+			continue
+		}
+		target := framework.Target{Destination: e.Destination, Subscription: e.Subscription}
+		l := lanes[target]
+		if l == nil {
+			l = &lane{Target: target}
+			lanes[target], w.Lanes = l, append(w.Lanes, l)
+		}
+		ended := max(e.At.Sub(t.SentAt), 0)
+		began := max(ended-e.Duration, 0)
+		l.Outcome = step{e, cmp.Or(eventTones[e.Event], toneQuiet), between(min(l.Outcome.Offset, began), began, 0), between(began, ended, leastBar), ended}
+		l.Steps = append(l.Steps, l.Outcome)
+	}
+	for _, l := range w.Lanes {
+		if l.Hidden = max(len(l.Steps)-stepsPerLane, 0); l.Hidden > 0 {
+			l.Steps = slices.Delete(l.Steps, 1, 1+l.Hidden)
+		}
+	}
+	// Lanes that did not end well come first, so that they are never the hidden ones.
+	rank := map[tone]int{toneBad: -3, toneWarn: -2, toneInfo: -1}
+	slices.SortStableFunc(w.Lanes, func(x, y *lane) int { return cmp.Compare(rank[x.Outcome.Tone], rank[y.Outcome.Tone]) })
+	w.Hidden = max(len(w.Lanes)-maxLanes, 0)
+	w.Lanes = w.Lanes[:len(w.Lanes)-w.Hidden]
+	return w
+}

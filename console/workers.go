@@ -1,0 +1,76 @@
+package console
+
+import (
+	"slices"
+	"time"
+
+	"github.com/onmessage/onmessage/framework"
+)
+
+const (
+	bindingsPerPage  = 100
+	schedulesPerPage = 100
+	// lateAfter is how far past its tick a schedule may be before no worker seems to run it.
+	lateAfter = 30 * time.Second
+)
+
+type workersView struct {
+	Total   int64
+	Filter  string
+	Workers []framework.Worker
+	Pager   pager
+}
+
+// workersPage pages by binding, since one worker may have a thousand.
+func (c *Console) workersPage(r *request) (*page, error) {
+	live := c.readings.workers.get(only{}, r.patience(), inOneCall(c.admin.Workers))
+	type binding struct {
+		worker *framework.Worker
+		framework.WorkerBinding
+	}
+	v := workersView{Total: int64(len(live.Value)), Filter: r.param("filter")}
+	var all []binding
+	for i, w := range live.Value {
+		for _, b := range w.Bindings {
+			if matches(w.Name+" "+b.Name+" "+targetOf(b).String(), v.Filter) {
+				all = append(all, binding{&live.Value[i], b})
+			}
+		}
+	}
+	all, v.Pager = pageOf(r, all, bindingsPerPage)
+	for i, b := range all {
+		if i == 0 || b.worker != all[i-1].worker {
+			v.Workers = append(v.Workers, framework.Worker{Name: b.worker.Name, Host: b.worker.Host, PID: b.worker.PID})
+		}
+		last := &v.Workers[len(v.Workers)-1]
+		last.Bindings = append(last.Bindings, b.WorkerBinding)
+	}
+	return &page{template: "workers", Title: "Workers", Section: "workers", Live: r.With(), Pending: live.Outdated, View: v}, live.Err
+}
+
+func targetOf(b framework.WorkerBinding) framework.Target {
+	return framework.Target{Destination: b.Destination, Subscription: b.Subscription}
+}
+
+func (workersView) TargetOf(b framework.WorkerBinding) framework.Target { return targetOf(b) }
+
+type schedulesView struct {
+	Schedules []framework.ScheduleInfo
+	Pager     pager
+	readAt    time.Time
+}
+
+func (v schedulesView) Late(s framework.ScheduleInfo) bool {
+	return !s.Next.IsZero() && v.readAt.Sub(s.Next) > lateAfter
+}
+
+func (c *Console) schedulesPage(r *request) (*page, error) {
+	listed := c.readings.schedules.get(only{}, r.patience(), inOneCall(c.admin.Schedules))
+	v := schedulesView{readAt: listed.At}
+	v.Schedules, v.Pager = pageOf(r, slices.Clip(listed.Value), schedulesPerPage)
+	return &page{template: "schedules", Title: "Schedules", Section: "schedules", Live: r.With(), Pending: listed.Outdated, View: v}, listed.Err
+}
+
+func (c *Console) forgetSchedule(r *request) (*page, error) {
+	return &page{redirect: link("schedules", "done", "forgotten")}, c.admin.ForgetSchedule(r.ctx, r.params.Get("name"))
+}
