@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/message"
+)
+
+func (c *cli) sendCommand() *cobra.Command {
+	var h headers
+	cmd := &cobra.Command{
+		Use:   "send DEST [BODY]",
+		Short: "Send a message, or one for each line of a file",
+		Long: `Send a message and print its id. Without BODY, standard input is the body,
+byte for byte. With --lines, each line of it that is not empty is a message.
+
+A property's value is a boolean if it is true or false, and a number if it is
+written plainly, as 42, -7 or 19.90. All else is text: 007, +1, 1e5, True.
+
+With --lines, --dedup-key names the input, and each line gets a key of its own.
+So the same command can be run again after a failure, and sends only the rest.`,
+		Example: `  onmessage send orders '{"id": 7}' --type order.placed -p amount=120 -p zip=01234
+  onmessage send topic:staff.left "Ada resigns" --delay 10m
+  onmessage send thumbnails --content-type image/png < photo.png
+  onmessage send emails --lines --dedup-key import-42 < addresses.txt`,
+		Args:              takes("DEST", "[BODY]"),
+		ValidArgsFunction: c.completeDestinations(1),
+	}
+	h.addFlags(cmd)
+	byLine := cmd.Flags().Bool("lines", false, "send each line of standard input")
+	cmd.RunE = c.action(func(ctx context.Context, args []string) error {
+		to, err := parseSendable(args[0])
+		if err == nil {
+			err = h.resolve()
+		}
+		switch {
+		case err != nil:
+			return asUsage(err)
+		case *byLine && len(args) > 1:
+			return usagef("--lines reads standard input and takes no BODY; for a file, use < FILE")
+		}
+		return c.withApp(ctx, creating, func(app *framework.App) error {
+			if len(args) == 1 && c.stdinIsTerminal() {
+				c.notef("Reading standard input; end it with Ctrl-D.")
+			}
+			if *byLine {
+				return (&lineSender{cli: c, app: app, to: to, headers: &h}).run(ctx)
+			}
+			return c.sendOne(ctx, app, to, &h, args[1:])
+		})
+	})
+	return cmd
+}
+
+// sentRecord is the JSON of a message that was sent.
+type sentRecord struct {
+	ID          string              `json:"id"`
+	Destination message.Destination `json:"destination"`
+	Line        int                 `json:"line,omitempty"`
+}
+
+func (c *cli) printSent(sent sentRecord) error {
+	if c.json {
+		return c.printJSON(sent)
+	}
+	_, _ = c.out.WriteString(sent.ID)
+	return c.out.WriteByte('\n')
+}
+
+func (c *cli) sendOne(ctx context.Context, app *framework.App, to message.Destination, h *headers, args []string) (err error) {
+	var body []byte
+	if len(args) > 0 {
+		body = []byte(args[0])
+	} else if body, err = interruptibly(ctx, c.readBody); err != nil {
+		return err
+	}
+	ctx, cancel := lingering(ctx)
+	defer cancel()
+	id, err := app.Send(ctx, to, h.message(body, time.Now()))
+	if err != nil {
+		return err
+	}
+	return c.printSent(sentRecord{ID: id, Destination: to})
+}
+
+func (c *cli) readBody() ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(c.stdin, message.MaxBodyBytes+1))
+	if len(body) > message.MaxBodyBytes {
+		return nil, fmt.Errorf("the body is too large: the limit is %d bytes (16 MiB)", message.MaxBodyBytes)
+	}
+	return body, err
+}
+
+// interruptibly stops waiting for a read of standard input, which cannot be cancelled, when ctx ends.
+func interruptibly[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}

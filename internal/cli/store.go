@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"time"
+
+	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/worker"
+)
+
+// closeTimeout bounds what a command still does once it is finished or interrupted.
+const closeTimeout = 3 * time.Second
+
+// access says whether a command may create a database file.
+type access bool
+
+const (
+	existing access = false
+	creating access = true
+)
+
+// noStoreError says that the database file does not exist yet.
+type noStoreError struct{ error }
+
+func (c *cli) open(ctx context.Context, mode access) (*framework.App, error) {
+	options := []worker.Option{worker.WithLogger(slog.New(warnings{to: c.stderr}))}
+	if c.url != "" {
+		options = append(options, worker.WithURL(c.url))
+	}
+	if c.namespace != "" {
+		options = append(options, worker.WithNamespace(c.namespace))
+	}
+	if mode == existing {
+		options = append(options, worker.WithoutCreate())
+	}
+	app, err := worker.Open(ctx, options...)
+	if mode == existing && errors.Is(err, fs.ErrNotExist) {
+		return nil, noStoreError{err}
+	}
+	return app, err
+}
+
+// withApp calls fn with an App that it opens and shuts down.
+func (c *cli) withApp(ctx context.Context, mode access, fn func(app *framework.App) error) error {
+	app, err := c.open(ctx, mode)
+	if err != nil {
+		return err
+	}
+	err = fn(app)
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+	defer cancel()
+	return cmp.Or(err, app.Shutdown(closing))
+}
+
+// withAdmin is withApp for commands on what already exists.
+func (c *cli) withAdmin(ctx context.Context, fn func(admin *framework.Admin) error) error {
+	return c.withApp(ctx, existing, func(app *framework.App) error { return fn(app.Admin()) })
+}
+
+// listing is withAdmin for commands to which a missing database file is an empty one.
+func (c *cli) listing(ctx context.Context, fn func(admin *framework.Admin) error) error {
+	err := c.withAdmin(ctx, fn)
+	if _, missing := errors.AsType[noStoreError](err); missing {
+		c.hintf("Nothing yet: %v\nA worker or a send creates it; --url or ONMESSAGE_URL names another store.", err)
+		return nil
+	}
+	return err
+}
+
+// lingering gives a context that ends a moment after ctx, so that an interrupt does not leave a commit in doubt.
+func lingering(ctx context.Context) (context.Context, context.CancelFunc) {
+	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		select {
+		case <-ctx.Done():
+			pause(late, time.Second)
+			cancel()
+		case <-late.Done():
+		}
+	}()
+	return late, cancel
+}
+
+// pause reports whether d passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
