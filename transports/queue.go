@@ -1,7 +1,7 @@
 package transports
 
 import (
-	"fmt"
+	"encoding/hex"
 	"hash/fnv"
 	"strings"
 
@@ -62,7 +62,7 @@ func ShardOf(d message.Destination) Shard {
 }
 
 // String gives six hexadecimal digits.
-func (s Shard) String() string { return fmt.Sprintf("%06x", uint32(s)) }
+func (s Shard) String() string { return hex.EncodeToString([]byte{byte(s >> 16), byte(s >> 8), byte(s)}) }
 
 func isReplyQueue(d message.Destination) bool {
 	return d.IsQueue() && strings.HasPrefix(d.Name(), ReplyPrefix)

@@ -1,0 +1,264 @@
+package redisstream
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+const (
+	// replicaWait is how long one WAIT lasts before the replicas are counted again.
+	replicaWait = 500 * time.Millisecond
+	// tokenAge is how long Redis remembers a call. Repeats stop well before that.
+	tokenAge = 2 * time.Minute
+)
+
+// tokens numbers the commits. Each commit under way has a token to itself, so Redis need only remember each
+// token's last call, and a process leaves as many keys as it has had commits in flight at once.
+type tokens struct {
+	mu     sync.Mutex
+	free   []string
+	made   int
+	number uint64
+}
+
+func (p *tokens) take(instance string) (token, number string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.free) - 1; last >= 0 {
+		token, p.free = p.free[last], p.free[:last]
+	} else {
+		p.made++
+		token = "call|" + instance + "." + strconv.Itoa(p.made)
+	}
+	p.number++
+	var raw [8]byte
+	binary.BigEndian.PutUint64(raw[:], p.number)
+	return token, hex.EncodeToString(raw[2:])
+}
+
+func (p *tokens) put(token string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.free = append(p.free, token)
+}
+
+// Commit applies all of b or none of it, and never twice.
+func (t *Transport) Commit(ctx context.Context, b *transports.Batch) (result transports.Result, err error) {
+	for careful := false; ; {
+		r, err := t.commitOnce(ctx, b, careful)
+		if err != nil {
+			return result, err
+		}
+		switch r.at(0).text() {
+		case "doubt":
+			careful = true
+			continue
+		case "missing":
+			if err := t.declareMissing(ctx, r.texts()[1:]); err != nil {
+				return result, err
+			}
+			continue
+		case "guard":
+			result.GuardFailed = true
+		case "full":
+			result.MaxDepth = r.at(2).int()
+			result.Full, err = t.keys.parseQueue(r.at(1).text())
+		case "stale":
+			for i := 1; i < r.len(); i++ {
+				result.Stale = append(result.Stale, int(r.at(i).int()))
+			}
+		case "done":
+			result.Duplicates = parseDuplicates(r.at(1))
+			for _, key := range r.at(2).texts() {
+				_ = t.register(ctx, t.keys.journals(), key) // unlisted, a journal still keeps to its own limit
+			}
+		}
+		return result, err
+	}
+}
+
+func parseDuplicates(pairs reply) (duplicates map[int]transports.ID) {
+	for i := 0; i < pairs.len(); i += 2 {
+		if duplicates == nil {
+			duplicates = map[int]transports.ID{}
+		}
+		var id transports.ID
+		copy(id[:], pairs.at(i+1).text())
+		duplicates[int(pairs.at(i).int())] = id
+	}
+	return duplicates
+}
+
+func (t *Transport) declareMissing(ctx context.Context, prefixes []string) error {
+	slices.Sort(prefixes)
+	for _, prefix := range slices.Compact(prefixes) {
+		q, err := t.keys.parseQueue(prefix)
+		for tries := 1; err == nil; tries++ {
+			if err = t.Declare(ctx, q); err == nil {
+				break
+			} else if errors.Is(err, transports.ErrUnreachable) && pause(ctx, tries) {
+				err = nil
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// homeOf gives the shard whose node runs b.
+func (t *Transport) homeOf(b *transports.Batch) transports.Shard {
+	switch {
+	case t.cluster == nil:
+	case len(b.Settles) > 0:
+		return b.Settles[0].Queue.Shard()
+	case len(b.Appends) > 0:
+		return b.Appends[0].Shard
+	case len(b.Guards) > 0:
+		return b.Guards[0].Key.Shard
+	case len(b.Puts) > 0:
+		return b.Puts[0].Key.Shard
+	case len(b.Notes) > 0:
+		return b.Notes[0].Shard
+	}
+	return globalShard
+}
+
+// commitOnce makes one call of the commit script, and repeats it until its answer is known.
+func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful bool) (reply, error) {
+	token, number := t.tokens.take(t.instance)
+	defer t.tokens.put(token)
+	s := commitScript
+	if b.Admit {
+		s = admitScript
+	}
+	c := t.scriptCall(s, t.keys.shard(t.homeOf(b))+token, number)
+	e := encoder{keys: t.keys, args: c.args}
+	if len(b.Appends) > 0 {
+		e.bodyPrefix = t.instance + number + "."
+	}
+	if err := e.encode(b, careful); err != nil {
+		return reply{}, err
+	}
+	c.args = e.args
+
+	var firstFailure time.Time
+	for tries := 0; ; tries++ {
+		err := t.tryCommit(ctx, c, e.bodies, b.Durable)
+		switch {
+		case err == nil:
+			return c.reply, nil
+		case hasPrefix(err, "OOM "):
+			return reply{}, t.refusedForMemory(ctx, c, number, e.bodies, tries > 0, err)
+		case tries == 0:
+			firstFailure = time.Now()
+		}
+		// Settles are also fenced by their receipts, so they may go on past the token's life.
+		expired := len(b.Settles) == 0 && time.Since(firstFailure) > tokenAge/2
+		if !transient(err) || t.life.Err() != nil || expired || !pause(ctx, tries) {
+			return reply{}, t.explain(ctx, err)
+		}
+	}
+}
+
+// refusedForMemory frees the large bodies of a commit that Redis had no room for, unless an earlier try went through.
+func (t *Transport) refusedForMemory(ctx context.Context, c *call, number string, bodies []*call, repeated bool, refusal error) error {
+	if repeated {
+		if last, err := t.command(ctx, "GET", c.key); err != nil {
+			return err
+		} else if strings.HasPrefix(last.text(), number) {
+			return fmt.Errorf("redis at %s reached maxmemory just as a reply was lost, so the call may have been applied", t.address)
+		}
+	}
+	for _, body := range bodies {
+		_, _ = t.command(ctx, "UNLINK", body.args[1].(string)) // it expires by itself if this fails
+	}
+	return t.explain(ctx, refusal)
+}
+
+// tryCommit sends the large bodies, the script and the wait for replicas together, since WAIT covers only
+// its own connection.
+func (t *Transport) tryCommit(ctx context.Context, script *call, bodies []*call, durable bool) error {
+	n, err := t.nodeFor(ctx, script.key)
+	if err != nil {
+		return err
+	}
+	if len(bodies) > 0 {
+		select {
+		case n.bodyWrites <- struct{}{}:
+			defer func() { <-n.bodyWrites }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	calls := append(slices.Clip(bodies), script)
+	if durable {
+		err = t.sendDurably(ctx, n, calls)
+	} else {
+		t.send(ctx, n, calls...)
+	}
+	if script.err != nil {
+		for _, body := range bodies {
+			if hasPrefix(body.err, "OOM ") {
+				return body.err
+			}
+		}
+		return script.err
+	}
+	return err
+}
+
+// sendDurably makes calls and waits for the replicas. Its error says that too few have them.
+func (t *Transport) sendDurably(ctx context.Context, n *node, calls []*call) error {
+	script, required := calls[len(calls)-1], int64(t.replicas)
+	var info, clock, wait *call
+	if n.replicas.Load() < required || !n.replicasKnown() {
+		info, clock = &call{args: []any{"INFO", "replication"}}, timeCall("")
+	}
+	if n.replicas.Load() < required {
+		// Nothing is written until there are enough, so that a send which fails for this has stored nothing.
+		if t.send(ctx, n, info); info.err != nil {
+			return info.err
+		}
+		if t.countReplicas(n, parseInfo(info.reply.text())); n.replicas.Load() < required {
+			return fmt.Errorf("%d replicas are online, and replicas=%d is required", n.replicas.Load(), required)
+		}
+	}
+	if online := n.replicas.Load(); online > 0 {
+		wait = &call{args: []any{"WAIT", online, replicaWait.Milliseconds()}}
+		calls = append(calls, wait)
+	}
+	var asked time.Time
+	if info != nil {
+		calls, asked = append(calls, info, clock), time.Now()
+	}
+	if t.send(ctx, n, calls...); script.err != nil {
+		return script.err
+	}
+	if info != nil && info.err == nil {
+		t.countReplicas(n, parseInfo(info.reply.text()))
+		t.readClock(clock, asked)
+	}
+	var confirmed int64
+	if wait != nil {
+		if confirmed = wait.reply.int(); wait.err != nil {
+			return wait.err
+		}
+	}
+	if wanted := max(n.replicas.Load(), required); confirmed < wanted {
+		n.replicasCheckedAt.Store(0)
+		return fmt.Errorf("%d of %d replicas have confirmed the write", confirmed, wanted)
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package redisstream
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+// Queues lists every queue in the namespace.
+func (t *Transport) Queues(ctx context.Context) (queues []transports.Queue, err error) {
+	r, err := t.command(ctx, "SMEMBERS", t.keys.queues())
+	for _, name := range r.texts() {
+		if q, err := transports.ParseQueue(name); err == nil {
+			queues = append(queues, q)
+		}
+	}
+	return queues, err
+}
+
+// Stats gives one Stats for each queue, in one round trip to each node.
+func (t *Transport) Stats(ctx context.Context, queues []transports.Queue) ([]transports.Stats, error) {
+	calls := make([]*call, len(queues))
+	for i, q := range queues {
+		calls[i] = t.scriptCall(statsScript, t.keys.queue(q))
+	}
+	if err := t.repeatable(ctx, calls...); err != nil {
+		return nil, err
+	}
+	stats := make([]transports.Stats, len(queues))
+	for i, c := range calls {
+		s, r := &stats[i], c.reply
+		var paused, expired int64
+		numbers := []*int64{
+			&paused, &s.MaxDepth, &s.Acked, &s.Expired, &s.Removed, &s.Buried, &s.LastAttended,
+			&s.Ready, &s.Blocked, &s.Delayed, &s.Running, &s.Dead, &s.Overdue, &expired, &s.OldestReady,
+		}
+		for j, number := range numbers {
+			*number = r.at(j).int()
+		}
+		s.Exists, s.Paused, s.HasExpired = r.len() > 0, paused == 1, expired > 0
+		for j, owner := range r.at(len(numbers)).texts() {
+			s.Members = append(s.Members, transports.Member{Queue: queues[i], Owner: owner, Info: r.at(len(numbers) + 1).at(j).bytes()})
+		}
+	}
+	return stats, nil
+}
+
+// statusNames are also the names of the sets.
+var statusNames = []string{
+	transports.Ready: "ready", transports.Blocked: "blocked", transports.Delayed: "delayed", transports.Running: "running",
+	transports.Dead: "dead", transports.Expired: "expired",
+}
+
+func statusNamed(name string) transports.Status {
+	return transports.Status(max(slices.Index(statusNames, name), 0))
+}
+
+// Browse reads up to limit messages with one status.
+func (t *Transport) Browse(ctx context.Context, q transports.Queue, status transports.Status, after *transports.Stored, limit int) ([]transports.Stored, error) {
+	keys, cursor := t.keys.keysOf(q), "0"
+	if after != nil {
+		cursor = string(appendRef(nil, after))
+	}
+	r, err := t.run(ctx, browseScript, keys.prefix, statusNames[status], cursor, limit)
+	return keys.appendPage(nil, r, func(m *transports.Stored, detail string) {
+		switch m.Status = status; status {
+		case transports.Running:
+			m.Owner = detail
+		case transports.Expired:
+			m.Status = statusNamed(detail)
+		}
+	}), err
+}
+
+// nearSlack is how much sooner than the hint a search begins.
+const nearSlack = 3
+
+// Find seeks by time. Each queue knows how far any of its positions is from its id's time, which bounds the search.
+func (t *Transport) Find(ctx context.Context, q transports.Queue, id transports.ID, near time.Time) (*transports.Stored, error) {
+	keys := t.keys.keysOf(q)
+	position := func(millis int64) string {
+		return string(appendPosition(nil, transports.Position{Major: uint64(min(max(millis, 0), 1<<48-1))}))
+	}
+	var skew int64
+	search := func(from, to string) (*transports.Stored, error) {
+		for from != "" && from <= to {
+			r, err := t.run(ctx, findScript, keys.prefix, id[:], from, to, appendPosition(nil, damagedPosition(id)))
+			if err != nil {
+				return nil, err
+			}
+			for _, m := range keys.appendPage(nil, r.at(0), func(m *transports.Stored, detail string) {
+				if owner, running := strings.CutPrefix(detail, "@"); running {
+					m.Status, m.Owner = transports.Running, owner
+				} else {
+					m.Status = statusNamed(detail)
+				}
+			}) {
+				return &m, nil
+			}
+			from, skew = r.at(1).text(), r.at(2).int()
+		}
+		return nil, nil
+	}
+	// First the moments around the hint, which also tells the bound, then all later, then all earlier.
+	sent, likely := id.Millis(), max(near.UnixMilli(), id.Millis())
+	found, err := search(position(likely-nearSlack), position(likely+nearSlack))
+	if found == nil && err == nil {
+		found, err = search(position(min(likely, sent+skew)), position(sent+skew+1))
+	}
+	if found == nil && err == nil {
+		found, err = search(position(sent-skew), position(min(likely, sent+skew)))
+	}
+	return found, err
+}
+
+// Drop deletes q unless it holds a message.
+func (t *Transport) Drop(ctx context.Context, q transports.Queue) (dropped bool, err error) {
+	prefix := t.keys.queue(q)
+	if r, err := t.run(ctx, dropScript, prefix); err != nil || r.int() == 0 {
+		return false, err
+	}
+	if _, err := t.command(ctx, "SREM", t.keys.queues(), q.String()); err != nil {
+		return true, err
+	}
+	// A sender may have created it again, and listed it, just before it was struck out.
+	again, err := t.command(ctx, "EXISTS", prefix+"meta")
+	if again.int() == 1 {
+		err = t.register(ctx, t.keys.queues(), q.String())
+	}
+	return true, err
+}
+
+// Samples gives a queue's samples from since on.
+func (t *Transport) Samples(ctx context.Context, q transports.Queue, since time.Time) (samples [][]byte, err error) {
+	err = t.readStream(ctx, t.keys.queue(q)+"samples", since, func(data []byte) { samples = append(samples, data) })
+	return samples, err
+}
+
+// readStream calls visit with the one value of each entry from since on.
+func (t *Transport) readStream(ctx context.Context, key string, since time.Time, visit func([]byte)) error {
+	const page = 1000
+	for from := any(max(since.UnixMilli(), 0)); ; {
+		r, err := t.command(ctx, "XRANGE", key, from, "+", "COUNT", page)
+		for i := range r.len() {
+			visit(r.at(i).at(1).at(1).bytes())
+		}
+		if r.len() < page {
+			return err
+		}
+		from = "(" + r.at(page-1).at(0).text()
+	}
+}

@@ -1,0 +1,128 @@
+-- Applies a batch, all or none. ARGV[3] is its plan as JSON, which points at the arguments that follow.
+--
+-- The token key holds the number and the answer of its caller's last call. The calls of one token never overlap,
+-- so a call that finds its own number is a repeat, and one that finds a later number was given up long ago.
+local token, number = ARGV[1], ARGV[2]
+
+local last = call('GET', token)
+if last and last:sub(1, #number) > number then return redis.error_reply('OVERTAKEN a later call has been made') end
+if last and last:sub(1, #number) == number then
+  call('PEXPIRE', token, 120000) -- a write, so that a WAIT after this covers the first call
+  return #last == #number and 1 or cmsgpack.unpack(last:sub(#number + 1))
+end
+
+local plan
+if ARGV[3] == '' then
+  plan = {
+    guards = { { key = ARGV[4], version = ARGV[5] } }, admit = true,
+    appends = { { queues = { ARGV[6] }, plain = true, time = ARGV[7], span = ARGV[8], first = 9, last = #ARGV } },
+  }
+else
+  plan = cjson.decode(ARGV[3])
+end
+local NONE = {}
+local acks, settles, appends = plan.acks or NONE, plan.settles or NONE, plan.appends or NONE
+
+local metas = {}
+local function metaOf(q)
+  if not metas[q] then
+    local values = call('HMGET', q .. 'meta', 'epoch', 'maxDepth', 'asleep', 'capped', 'scanned', 'skew')
+    metas[q] = {
+      epoch = values[1], maxDepth = tonumber(values[2]), asleep = values[3], capped = values[4], scanned = values[5],
+      skew = tonumber(values[6]) or 0,
+    }
+  end
+  return metas[q]
+end
+
+local function answer(result)
+  call('SET', token, result == 1 and number or number .. cmsgpack.pack(result), 'PX', '120000')
+  return result
+end
+
+local function refuse(result)
+  eachBody(appends, function(body) call('UNLINK', body) end)
+  return answer(result)
+end
+
+for _, guard in ipairs(plan.guards or NONE) do
+  if (call('GET', guard.key) or '') ~= guard.version then return refuse({ 'guard' }) end
+end
+
+local missing = { 'missing' }
+for _, append in ipairs(appends) do
+  for _, q in ipairs(append.queues) do
+    if not metaOf(q).epoch then push(missing, not (plan.temporary or NONE)[q] and q or nil) end
+  end
+end
+if #missing > 1 then return refuse(missing) end
+
+local bodyLost = false
+eachBody(appends, function(body) bodyLost = bodyLost or call('EXISTS', body) == 0 end)
+if bodyLost then return redis.error_reply('TRYAGAIN a large body was not written') end
+
+if plan.admit then
+  local full, limit = findFull(appends, metaOf)
+  if full then return refuse({ 'full', full, limit }) end
+end
+
+local stale, index = { 'stale' }, 0
+for _, settle in ipairs(settles) do index = checkSettle(settle, index, stale) end
+if #stale > 1 then return refuse(#acks > 0 and { 'doubt' } or stale) end
+
+-- Plain acknowledgements are checked by their count. If it is short, or stream ids may have been reused, they are
+-- put back, and the caller sends them again as changes, to be checked one by one.
+for i, run in ipairs(acks) do
+  local epoch = metaOf(run.queue).epoch
+  local trusted = epoch and incarnationOf(epoch) == run.incarnation
+  if not trusted or redis.pcall('XACK', run.queue .. 'stream', GROUP, unpack(ARGV, run.first, run.last)) ~= run.last - run.first + 1 then
+    for j = 1, trusted and i or i - 1 do
+      local claim = { 'XCLAIM', acks[j].queue .. 'stream', GROUP, acks[j].owner, 0, unpack(ARGV, acks[j].first, acks[j].last) }
+      push(claim, 'FORCE', 'JUSTID')
+      redis.pcall(unpack(claim))
+    end
+    return refuse({ 'doubt' })
+  end
+end
+
+for _, run in ipairs(acks) do
+  call('XDEL', run.queue .. 'stream', unpack(ARGV, run.first, run.last))
+  call('HINCRBY', run.queue .. 'meta', 'acked', run.last - run.first + 1)
+  metaOf(run.queue).settled = true
+end
+for _, settle in ipairs(settles) do applySettle(settle, metaOf(settle.queue)) end
+
+local duplicates, newJournals = {}, {}
+index = 0
+for _, append in ipairs(appends) do
+  local places
+  places, index = dropDuplicates(append, index, plan.window, duplicates)
+  applyAppend(append, places, metaOf)
+end
+
+for _, put in ipairs(plan.puts or NONE) do
+  if put.version == '' then
+    call('DEL', put.key, put.key .. '|value')
+  elseif put.ttl then
+    call('SET', put.key, put.version, 'PX', put.ttl)
+    call('SET', put.key .. '|value', ARGV[put.at], 'PX', put.ttl)
+  else
+    call('MSET', put.key, put.version, put.key .. '|value', ARGV[put.at])
+  end
+end
+
+for _, note in ipairs(plan.notes or NONE) do
+  if addNote(note.key, ARGV[note.at], note.limit) then push(newJournals, note.key) end
+end
+
+for q, meta in pairs(metas) do
+  if meta.dueSooner then closeGate(q) end
+  if meta.dueSooner or meta.readied and meta.asleep or meta.settled and meta.capped then
+    call('HDEL', q .. 'meta', 'asleep', 'capped')
+    meta.asleep = false
+    wake(q)
+  end
+  if meta.appended and not meta.asleep and not meta.maxDepth then call('SET', q .. 'open', meta.skew) end
+end
+
+return answer(#duplicates + #newJournals == 0 and 1 or { 'done', duplicates, newJournals })

@@ -1,0 +1,33 @@
+-- Creates a queue if need be, changes its settings, and adds a member. An empty argument leaves its part alone.
+-- Answers with whether it was created, its epoch and its incarnation.
+local q, epoch, paused, maxDepth, owner, lease, info = unpack(ARGV)
+local meta, time = q .. 'meta', now()
+
+local created = call('HSETNX', meta, 'epoch', epoch)
+ensureGroup(q)
+if created == 1 then
+  call('HSET', meta, 'attended', time)
+  -- Past this millisecond, so that no id of a queue that was just dropped comes again.
+  redis.pcall('XSETID', q .. 'stream', string.format('%d-0', time + 1))
+end
+
+local function set(field, value)
+  if value == '0' then call('HDEL', meta, field) else call('HSET', meta, field, value) end
+end
+if maxDepth ~= '' then
+  set('maxDepth', maxDepth)
+  call('DEL', q .. 'open')
+end
+if paused ~= '' then
+  set('paused', paused)
+  closeGate(q)
+  wake(q)
+end
+
+if owner ~= '' then
+  call('ZADD', q .. 'members', time + lease, owner)
+  call('HSET', q .. 'info', owner, info)
+  call('HSET', meta, 'attended', time)
+end
+epoch = call('HGET', meta, 'epoch')
+return { created, epoch, incarnationOf(epoch) }

@@ -1,0 +1,43 @@
+-- Renews a member's lease. Answers with its standing and, if it is alive, the incarnation, whether it holds
+-- messages, whether messages are ready, whether a consumer is asleep, and the owners that are no members.
+local q, owner, epoch, lease, info, sample, judge, sampleAge, maxSamples = unpack(ARGV)
+local meta, members, time = q .. 'meta', q .. 'members', now()
+
+local storedEpoch, paused, asleep = unpack(call('HMGET', meta, 'epoch', 'paused', 'asleep'))
+if storedEpoch ~= epoch then return { 'gone' } end
+local deadline = call('ZSCORE', members, owner)
+if not deadline then return { 'evicted' } end
+
+call('ZADD', members, time + lease, owner)
+call('HSET', q .. 'info', owner, info)
+call('HSET', meta, 'attended', time)
+if sample ~= '' then
+  call('XADD', q .. 'samples', 'MINID', time - sampleAge, '*', 's', sample)
+  call('XTRIM', q .. 'samples', 'MAXLEN', '~', maxSamples)
+  call('PEXPIRE', q .. 'samples', sampleAge)
+end
+
+-- A beat that sat out a stall of this server comes late, like everyone's, and must not judge.
+if judge == '1' and deadline - time >= lease / 2 then
+  for _, late in ipairs(call('ZRANGE', members, '-inf', '(' .. time, 'BYSCORE')) do forget(q, late) end
+end
+
+local _, pending = ensureGroup(q)
+local holding, abandoned = {}, {}
+for _, consumer in ipairs(call('XINFO', 'CONSUMERS', q .. 'stream', GROUP)) do
+  consumer = fieldsOf(consumer)
+  holding[consumer.name] = consumer.pending > 0
+end
+for _, holder in ipairs(call('SMEMBERS', q .. 'holders')) do
+  holding[holder] = holding[holder] or call('EXISTS', q .. 'held|' .. holder) == 1
+end
+for holder, holds in pairs(holding) do
+  if not call('ZSCORE', members, holder) then
+    if holds then push(abandoned, holder) else forget(q, holder) end
+  end
+end
+
+local length, due = call('XLEN', q .. 'stream'), nextDue(q)
+if length == 0 and call('EXISTS', q .. 'entries') == 0 and call('HDEL', meta, 'skew') == 1 then call('DEL', q .. 'open') end
+local ready = not paused and (length > pending or call('EXISTS', q .. 'ready') == 1 or due and due <= time)
+return { 'alive', incarnationOf(epoch), holding[owner] and 1 or 0, ready and 1 or 0, asleep and 1 or 0, abandoned }

@@ -1,0 +1,3 @@
+-- Ends a membership.
+forget(ARGV[1], ARGV[2])
+return 1

@@ -1,0 +1,58 @@
+-- How messages that are stored outside the stream become ready.
+
+local RETURNS_KEPT = 20000
+
+local function addAll(key, refs)
+  local scored = {}
+  for i, ref in ipairs(refs) do scored[2 * i - 1], scored[2 * i] = '0', ref end
+  bulk('ZADD', key, scored)
+end
+
+-- Consumers with a selector scan with cursors, so they need a list of what became ready behind those.
+local function comeBack(q, refs, scanned)
+  if #refs == 0 then return end
+  addAll(q .. 'ready', refs)
+  closeGate(q)
+  if scanned then
+    bulk('RPUSH', q .. 'returns', refs)
+    call('LTRIM', q .. 'returns', -RETURNS_KEPT, -1)
+    call('HINCRBY', q .. 'meta', 'returned', #refs)
+  end
+end
+
+-- Ends the delay of refs. Those that are also behind their key go on waiting for that.
+local function endDelay(q, refs, scanned)
+  bulk('ZREM', q .. 'due', refs)
+  bulk('ZREM', q .. 'delayed', refs)
+  if call('EXISTS', q .. 'behind') == 1 then
+    local ready, blocked = {}, {}
+    for i, behind in ipairs(bulkRead('SMISMEMBER', q .. 'behind', refs)) do
+      push(behind == 1 and blocked or ready, refs[i])
+    end
+    bulk('SREM', q .. 'behind', blocked)
+    addAll(q .. 'blocked', blocked)
+    refs = ready
+  end
+  comeBack(q, refs, scanned)
+end
+
+local function nextDue(q)
+  return tonumber(call('ZRANGE', q .. 'due', 0, 0, 'WITHSCORES')[2])
+end
+
+-- Makes due messages ready, and gives the milliseconds until the next, or 0 if there is none.
+local function promote(q, scanned)
+  local due = nextDue(q)
+  if not due then return 0 end
+  local time = now()
+  if due <= time then
+    endDelay(q, call('ZRANGE', q .. 'due', '-inf', time, 'BYSCORE', 'LIMIT', 0, 1024), scanned)
+    due = nextDue(q)
+  end
+  return due and math.max(due - time, 1) or 0
+end
+
+-- Asks the next send to wake the consumers. That takes sends off their short way, which does not look.
+local function fallAsleep(q)
+  if call('HSET', q .. 'meta', 'asleep', '1') == 1 then call('DEL', q .. 'open') end
+end

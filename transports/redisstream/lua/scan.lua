@@ -1,0 +1,43 @@
+-- Shows ready messages that a consumer has not seen. ARGV[4] is how many returns it has seen, or -1 at first;
+-- a cursor for each priority that it asks for follows, most urgent first.
+-- Answers with the wait until the next due time, whether the queue is paused, how many returns it has now seen,
+-- whether the scan began again, the cursors, and a page.
+local q, owner, limit, seen = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+local cursors, page = { unpack(ARGV, 5) }, newPage()
+
+if not call('ZSCORE', q .. 'members', owner) then return redis.error_reply('NOTMEMBER') end
+call('HSETNX', q .. 'meta', 'scanned', '1')
+local retryIn = promote(q, true)
+local paused, returned = unpack(call('HMGET', q .. 'meta', 'paused', 'returned'))
+returned = tonumber(returned) or 0
+
+local forgotten = returned - call('LLEN', q .. 'returns')
+local restart = seen < forgotten or seen > returned
+if restart then
+  seen = returned
+  for i = 1, #cursors do cursors[i] = tostring(i - 1) end
+end
+while seen < returned and #page.refs == 0 do
+  local refs = call('LRANGE', q .. 'returns', seen - forgotten, seen - forgotten + limit - 1)
+  local shown = {}
+  for i, ready in ipairs(bulkRead('ZMSCORE', q .. 'ready', refs)) do
+    -- One that is ahead of its cursor will be shown in its turn.
+    local ref = refs[i]
+    local cursor = cursors[ref:sub(1, 1) + 1]
+    if ready and not shown[ref] and (not cursor or ref <= cursor) then
+      shown[ref] = true
+      addTo(page, ref)
+    end
+  end
+  seen = seen + #refs
+end
+
+local delivered = ensureGroup(q)
+for i, cursor in ipairs(cursors) do
+  local before = #page.refs
+  if before < limit then addReady(q, page, tostring(i - 1), cursor, limit - before, delivered) end
+  if #page.refs > before then cursors[i] = page.refs[#page.refs] end
+end
+
+if #page.refs == 0 then fallAsleep(q) end
+return { retryIn, paused and 1 or 0, seen, restart and 1 or 0, cursors, finishPage(q, page) }

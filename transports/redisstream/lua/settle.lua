@@ -1,0 +1,204 @@
+-- The settles of a commit. Each change is CHANGE arguments, at these offsets.
+local REF, RECEIPT, OWNER, ID, KEY, BODY, EXPIRES, DUE, STATE, CHANGE = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
+-- In place of a receipt, for a message that was dead when it was read.
+local WAS_DEAD = 'dead'
+local DUE_BYTES = 8
+
+local function streamRecord(q, at)
+  local ref = ARGV[at + REF]
+  if not mayBeInStream(ref) then return end
+  local id = idOf(ref)
+  local entry = call('XRANGE', q .. 'stream', id, id)[1]
+  local record = entry and recordOf(entry)
+  -- The message's id tells it from another that got the same stream id. A damaged one has none to compare.
+  if record and (ARGV[at + ID] == '' or record:sub(3, 18) == ARGV[at + ID]) then return record, id end
+end
+
+-- Adds the index of each change that has moved on to stale, and remembers which of the others are in the stream.
+local function checkSettle(settle, index, stale)
+  local q, byOwner, owners = settle.queue, {}, {}
+  for at = settle.first, settle.last, CHANGE do
+    local owner = ARGV[at + OWNER]
+    if owner ~= '' then
+      byOwner[owner] = byOwner[owner] or {}
+      push(byOwner[owner], ARGV[at + REF])
+    end
+  end
+  for owner, refs in pairs(byOwner) do
+    owners[owner] = { next = 1, receipts = bulkRead('HMGET', q .. 'held|' .. owner, refs) }
+  end
+  settle.streamed = {}
+  for at = settle.first, settle.last, CHANGE do
+    local ref, receipt, held, valid = ARGV[at + REF], ARGV[at + RECEIPT], owners[ARGV[at + OWNER]], false
+    if held then
+      local stored = held.receipts[held.next]
+      held.next, valid = held.next + 1, stored and stored:sub(1, 16) == receipt
+    elseif receipt == WAS_DEAD then
+      valid = settle.outcome ~= 'release' and call('ZSCORE', q .. 'dead', ref)
+    else
+      valid = call('ZSCORE', q .. 'ready', ref) or call('ZSCORE', q .. 'blocked', ref) or call('ZSCORE', q .. 'delayed', ref)
+    end
+    -- A receipt from a script's own take is odd, and says that the message had left the stream.
+    if not valid and receipt ~= WAS_DEAD and (not held or tonumber(receipt:sub(16), 16) % 2 == 0) then
+      local record, id = streamRecord(q, at)
+      valid = record and (held or not redis.pcall('XPENDING', q .. 'stream', GROUP, id, id, 1)[1])
+      if valid then settle.streamed[at] = { record, id } end
+    end
+    if not valid then push(stale, index) end
+    index = index + 1
+  end
+  return index
+end
+
+local function removeFromStream(q, ids)
+  for i = 1, #ids, CHUNK do
+    redis.pcall('XACK', q .. 'stream', GROUP, unpack(ids, i, math.min(i + CHUNK - 1, #ids)))
+  end
+  bulk('XDEL', q .. 'stream', ids)
+end
+
+-- Takes the changes' messages out of the stream, the sets and their owners' hands. Unless they are to be
+-- deleted, they are then in the entries hash and nowhere else. Gives the refs of those that were there already.
+local function detach(settle, keepRecords)
+  local q, ids, adopted, stored, unheld, byOwner = settle.queue, {}, {}, {}, {}, {}
+  for at = settle.first, settle.last, CHANGE do
+    local ref, owner, streamed = ARGV[at + REF], ARGV[at + OWNER], settle.streamed[at]
+    if streamed then
+      push(ids, streamed[2])
+      if keepRecords then push(adopted, ref, streamed[1]) end
+    else
+      push(stored, ref)
+      if owner == '' then
+        push(unheld, ref)
+      else
+        byOwner[owner] = byOwner[owner] or {}
+        push(byOwner[owner], ref)
+      end
+    end
+  end
+  removeFromStream(q, ids)
+  bulk('HSET', q .. 'entries', adopted)
+  for owner, refs in pairs(byOwner) do bulk('HDEL', q .. 'held|' .. owner, refs) end
+  if #unheld > 0 then
+    for _, set in ipairs({ 'ready', 'blocked', 'delayed', 'due', 'dead' }) do bulk('ZREM', q .. set, unheld) end
+    bulk('SREM', q .. 'behind', unheld)
+  end
+  return stored
+end
+
+-- A state is stored after its due time. One that is only a due time leaves the rest as it was.
+local function writeStates(settle)
+  local key, states = settle.queue .. 'states', {}
+  for at = settle.first, settle.last, CHANGE do
+    local state = ARGV[at + STATE]
+    if #state == DUE_BYTES then state = state .. (call('HGET', key, ARGV[at + REF]) or ''):sub(DUE_BYTES + 1) end
+    if state ~= '' then push(states, ARGV[at + REF], state) end
+  end
+  bulk('HSET', key, states)
+end
+
+-- Takes finished messages out of their keys' lanes and of the expiry set, and lets the next of each key go.
+local function finish(settle, meta)
+  local q, lanes, heads, expiring = settle.queue, {}, {}, {}
+  for at = settle.first, settle.last, CHANGE do
+    if ARGV[at + KEY] ~= '' and ARGV[at + RECEIPT] ~= WAS_DEAD then
+      local lane = q .. 'key|' .. ARGV[at + KEY]
+      call('LREM', lane, '1', ARGV[at + REF])
+      lanes[lane] = true
+    end
+    if ARGV[at + EXPIRES] ~= '' then push(expiring, ARGV[at + REF]) end
+  end
+  bulk('ZREM', q .. 'expiry', expiring)
+  for lane in pairs(lanes) do
+    local head = call('LINDEX', lane, '0')
+    if head then push(heads, head) end
+  end
+  local ready, others = {}, {}
+  for i, blocked in ipairs(bulkRead('ZMSCORE', q .. 'blocked', heads)) do push(blocked and ready or others, heads[i]) end
+  bulk('SREM', q .. 'behind', others)
+  bulk('ZREM', q .. 'blocked', ready)
+  comeBack(q, ready, meta.scanned)
+  meta.readied = meta.readied or #ready > 0
+end
+
+-- A body has a count only while several messages share it.
+local function releaseBodies(settle)
+  for at = settle.first, settle.last, CHANGE do
+    local body = ARGV[at + BODY]
+    if body ~= '' then
+      local shares = body .. '|shares'
+      if call('DECR', shares) <= 0 then call('UNLINK', body, shares) end
+    end
+  end
+end
+
+local function delay(q, meta, refs, scored)
+  if #refs == 0 then return end
+  local before = nextDue(q)
+  addAll(q .. 'delayed', refs)
+  bulk('ZADD', q .. 'due', scored)
+  meta.dueSooner = meta.dueSooner or nextDue(q) ~= before
+end
+
+local function release(settle, meta)
+  local q, ready, delayed, dues, expiring, time = settle.queue, {}, {}, {}, {}, now()
+  for at = settle.first, settle.last, CHANGE do
+    local ref, due = ARGV[at + REF], ARGV[at + DUE]
+    if due ~= '' and due + 0 > time then
+      push(delayed, ref)
+      push(dues, due, ref)
+    else
+      push(ready, ref)
+    end
+    if ARGV[at + EXPIRES] ~= '' then push(expiring, ARGV[at + EXPIRES], ref) end
+  end
+  bulk('ZADD', q .. 'expiry', expiring)
+  delay(q, meta, delayed, dues)
+  comeBack(q, ready, meta.scanned)
+  meta.readied = meta.readied or #ready > 0
+end
+
+-- A release by someone who does not hold the messages.
+local function expedite(settle, meta)
+  local q, refs = settle.queue, {}
+  for at = settle.first, settle.last, CHANGE do
+    if call('ZSCORE', q .. 'delayed', ARGV[at + REF]) then push(refs, ARGV[at + REF]) end
+  end
+  writeStates(settle)
+  endDelay(q, refs, meta.scanned)
+  meta.readied = true
+end
+
+local function keep(settle)
+  local q = settle.queue
+  for at, streamed in pairs(settle.streamed) do
+    removeFromStream(q, { streamed[2] })
+    call('HSET', q .. 'entries', ARGV[at + REF], streamed[1])
+    call('HSET', q .. 'held|' .. ARGV[at + OWNER], ARGV[at + REF], ARGV[at + RECEIPT])
+    call('SADD', q .. 'holders', ARGV[at + OWNER])
+  end
+  writeStates(settle)
+end
+
+local function applySettle(settle, meta)
+  local q, outcome, count = settle.queue, settle.outcome, (settle.last - settle.first + 1) / CHANGE
+  if outcome == 'keep' then return keep(settle) end
+  meta.settled = true
+  if outcome == 'release' and ARGV[settle.first + OWNER] == '' then return expedite(settle, meta) end
+  local stored = detach(settle, outcome == 'release' or outcome == 'buried')
+  if outcome == 'release' then
+    writeStates(settle)
+    return release(settle, meta)
+  elseif outcome == 'buried' then
+    local refs = {}
+    for at = settle.first, settle.last, CHANGE do push(refs, ARGV[at + REF]) end
+    addAll(q .. 'dead', refs)
+    writeStates(settle)
+  else
+    bulk('HDEL', q .. 'entries', stored)
+    bulk('HDEL', q .. 'states', stored)
+    releaseBodies(settle)
+  end
+  finish(settle, meta)
+  call('HINCRBY', q .. 'meta', outcome, count)
+end

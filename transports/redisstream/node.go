@@ -1,0 +1,127 @@
+package redisstream
+
+import (
+	"bufio"
+	"context"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+const (
+	// At most these many connections of a node go to blocked reads and to writing large bodies,
+	// so that heartbeats and small sends always find one.
+	maxBlockedReads = 16
+	maxBodyWrites   = 4
+
+	replicaCheckAge = time.Second
+	// A replica that has not been heard from for this many seconds is no longer waited for.
+	maxReplicaLag = 5
+)
+
+// node is one master, with what is known of it. Under Sentinel it is whichever server is master now.
+type node struct {
+	client                   *redis.Client
+	blockedReads, bodyWrites chan struct{}
+	replicas                 atomic.Int64
+	replicasCheckedAt        atomic.Int64
+}
+
+func (t *Transport) nodeFor(ctx context.Context, key string) (*node, error) {
+	if t.life.Err() != nil {
+		return nil, transports.ErrClosed
+	}
+	client, single := t.client.(*redis.Client)
+	if !single {
+		var err error
+		if client, err = t.cluster.MasterForKey(ctx, key); err != nil {
+			return nil, err
+		}
+	}
+	return t.nodeOf(client), nil
+}
+
+func (t *Transport) nodeOf(client *redis.Client) *node {
+	n, known := t.nodes.Load(client)
+	if !known {
+		n, _ = t.nodes.LoadOrStore(client, &node{
+			client:       client,
+			blockedReads: make(chan struct{}, min(client.Options().PoolSize/4, maxBlockedReads)),
+			bodyWrites:   make(chan struct{}, maxBodyWrites),
+		})
+	}
+	return n.(*node)
+}
+
+var processStart = time.Now()
+
+func (n *node) replicasKnown() bool {
+	at := n.replicasCheckedAt.Load()
+	return at != 0 && time.Since(processStart)-time.Duration(at) < replicaCheckAge
+}
+
+// countReplicas takes in the answer to INFO replication.
+func (t *Transport) countReplicas(n *node, info serverInfo) {
+	var online int64
+	for i := 0; info["slave"+strconv.Itoa(i)] != ""; i++ {
+		line := info["slave"+strconv.Itoa(i)]
+		_, lag, _ := strings.Cut(line, ",lag=")
+		lag, _, _ = strings.Cut(lag, ",")
+		if seconds, _ := strconv.Atoi(lag); strings.Contains(line, "state=online") && seconds <= maxReplicaLag {
+			online++
+		}
+	}
+	if n.replicas.Swap(online) > 0 && online == 0 && t.replicas == 0 {
+		t.log.Warn("redis has no replica left, so a failover now could lose accepted messages; sends go on", "address", t.address)
+	}
+	n.replicasCheckedAt.Store(int64(time.Since(processStart)) + 1)
+}
+
+// serverInfo is the answer to INFO.
+type serverInfo map[string]string
+
+func parseInfo(text string) serverInfo {
+	info := serverInfo{}
+	for lines := bufio.NewScanner(strings.NewReader(text)); lines.Scan(); {
+		if name, value, ok := strings.Cut(lines.Text(), ":"); ok {
+			info[name] = value
+		}
+	}
+	return info
+}
+
+// clockReading ties the server's clock to this process's monotonic one.
+type clockReading struct {
+	at            time.Time
+	offset, error time.Duration
+}
+
+// Now is the server's clock. Setting this machine's clock does not move it.
+func (t *Transport) Now() time.Time {
+	c := t.clock.Load()
+	return c.at.Add(time.Since(c.at) + c.offset)
+}
+
+func timeCall(key string) *call { return &call{key: key, args: []any{"TIME"}} }
+
+// readClock takes in the answer to a TIME that was sent at asked. A slow answer replaces only an old reading.
+func (t *Transport) readClock(c *call, asked time.Time) {
+	seconds, err := strconv.ParseInt(c.reply.at(0).text(), 10, 64)
+	if c.err != nil || err != nil {
+		return
+	}
+	micros, _ := strconv.ParseInt(c.reply.at(1).text(), 10, 64)
+	now, last := time.Now(), t.clock.Load()
+	reading := &clockReading{at: now, error: now.Sub(asked)/2 + 1}
+	if offset := time.Unix(seconds, micros*1000).Sub(now.Add(-reading.error)); offset.Abs() > reading.error+time.Millisecond {
+		reading.offset = offset
+	}
+	if last.error == 0 || reading.error < max(2*last.error, time.Millisecond) || now.Sub(last.at) > time.Minute {
+		t.clock.Store(reading)
+	}
+}

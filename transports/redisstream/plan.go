@@ -1,0 +1,330 @@
+package redisstream
+
+import (
+	"encoding/json"
+	"slices"
+	"strconv"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+const (
+	// A body above inlineBody goes around Lua, which is slow on large arguments, and stays out of the stream,
+	// whose reads have no limit in bytes. So does one above sharedBody whose copies would be above sharedCopies.
+	inlineBody   = 8 << 10
+	sharedBody   = 1 << 10
+	sharedCopies = 16 << 10
+	// Fewer acknowledgements than this cost less to check one by one. More than maxAckRun would overflow Lua's stack.
+	minAckRun = 3
+	maxAckRun = 4000
+	// argsBeforePlan counts EVALSHA, the digest, the number of keys and the key.
+	argsBeforePlan = 4
+)
+
+// plan tells commit.lua the shape of a batch. Its numbers are places in ARGV.
+type plan struct {
+	Admit     bool            `json:"admit,omitempty"`
+	Window    string          `json:"window,omitempty"`
+	Guards    []plannedGuard  `json:"guards,omitempty"`
+	Acks      []plannedAcks   `json:"acks,omitempty"`
+	Settles   []plannedSettle `json:"settles,omitempty"`
+	Appends   []plannedAppend `json:"appends,omitempty"`
+	Temporary map[string]bool `json:"temporary,omitempty"`
+	Puts      []plannedPut    `json:"puts,omitempty"`
+	Notes     []plannedNote   `json:"notes,omitempty"`
+}
+
+type span struct {
+	First int `json:"first"`
+	Last  int `json:"last"`
+}
+
+type plannedGuard struct {
+	Key     string `json:"key"`
+	Version string `json:"version"`
+}
+
+type plannedAcks struct {
+	span
+	Queue       string `json:"queue"`
+	Owner       string `json:"owner"`
+	Incarnation string `json:"incarnation"`
+}
+
+type plannedSettle struct {
+	span
+	Queue   string `json:"queue"`
+	Outcome string `json:"outcome"`
+}
+
+type plannedAppend struct {
+	span
+	Queues []string `json:"queues"`
+	Plain  bool     `json:"plain,omitempty"`
+	Bodies bool     `json:"bodies,omitempty"`
+	// Time is that of the oldest id, and Span how much later the newest is.
+	Time int64 `json:"time"`
+	Span int64 `json:"span"`
+}
+
+type plannedPut struct {
+	plannedGuard
+	At  int   `json:"at"`
+	TTL int64 `json:"ttl,omitempty"`
+}
+
+type plannedNote struct {
+	Key   string `json:"key"`
+	At    int    `json:"at"`
+	Limit int64  `json:"limit"`
+}
+
+// outcomeNames are also the counters' fields.
+var outcomeNames = [...]string{
+	transports.Ack: "acked", transports.Expire: "expired", transports.Remove: "removed",
+	transports.Release: "release", transports.Bury: "buried", transports.Keep: "keep",
+}
+
+// encoder turns a batch into the calls that commit it.
+type encoder struct {
+	keys keyspace
+	plan plan
+	args []any
+	// arena holds the bytes of many arguments in one allocation.
+	arena []byte
+	// bodies write the large bodies, whose names begin with bodyPrefix.
+	bodies     []*call
+	bodyPrefix string
+}
+
+// next gives the place in ARGV of the next argument.
+func (e *encoder) next() int { return len(e.args) - argsBeforePlan + 1 }
+
+// reserve makes room in the arena for an argument of about size bytes, and gives where it will start.
+func (e *encoder) reserve(size, toCome int) int {
+	if cap(e.arena)-len(e.arena) < size {
+		e.arena = make([]byte, 0, max(size, min(size*toCome, 1<<20)))
+	}
+	return len(e.arena)
+}
+
+// encode appends b's arguments. With careful, acknowledgements are not checked by their count.
+func (e *encoder) encode(b *transports.Batch, careful bool) error {
+	if isSimpleSend(b) {
+		run := &b.Appends[0]
+		oldest, span := idTimes(run.Entries)
+		e.args = append(slices.Grow(e.args, 6+len(run.Entries)), "", e.keys.record(b.Guards[0].Key), b.Guards[0].Version,
+			e.keys.queue(run.Queues[0]), oldest, span)
+		e.addPlainEntries(run.Entries)
+		return nil
+	}
+	planAt := len(e.args)
+	e.args = append(e.args, nil)
+	e.plan.Admit = b.Admit
+	for _, g := range b.Guards {
+		e.plan.Guards = append(e.plan.Guards, plannedGuard{e.keys.record(g.Key), g.Version})
+	}
+	for i := range b.Settles {
+		e.addSettle(&b.Settles[i], careful)
+	}
+	for i := range b.Appends {
+		if e.addAppend(&b.Appends[i]); b.Appends[i].DedupKeys != nil {
+			e.plan.Window = strconv.FormatInt(max(b.DedupWindow.Milliseconds(), 1), 10)
+		}
+	}
+	for _, p := range b.Puts {
+		put := plannedPut{plannedGuard: plannedGuard{e.keys.record(p.Key), p.Version}, At: e.next()}
+		if p.TTL > 0 {
+			put.TTL = max(p.TTL.Milliseconds(), 1)
+		}
+		e.plan.Puts, e.args = append(e.plan.Puts, put), append(e.args, p.Value)
+	}
+	for _, n := range b.Notes {
+		if limit := transports.JournalShare(b.JournalBytes, n.Trouble); limit > 0 {
+			e.plan.Notes, e.args = append(e.plan.Notes, plannedNote{e.keys.journal(n.Shard, n.Trouble), e.next(), limit}), append(e.args, n.Data)
+		}
+	}
+	encoded, err := json.Marshal(&e.plan)
+	e.args[planAt] = encoded
+	return err
+}
+
+// isSimpleSend reports whether b can take the short way of send.lua.
+func isSimpleSend(b *transports.Batch) bool {
+	return b.Admit && len(b.Guards) == 1 && len(b.Appends) == 1 && len(b.Settles)+len(b.Puts)+len(b.Notes) == 0 &&
+		len(b.Appends[0].Queues) == 1 && !b.Appends[0].Queues[0].Temporary() && len(b.Appends[0].Entries) > 0 && isPlainAppend(&b.Appends[0])
+}
+
+func isPlainAppend(a *transports.Append) bool {
+	for i := range a.Entries {
+		if !isPlain(&a.Entries[i]) || keptApart(&a.Entries[i], len(a.Queues)) {
+			return false
+		}
+	}
+	return a.DedupKeys == nil
+}
+
+func keptApart(e *transports.Entry, copies int) bool {
+	return copies > 0 && (len(e.Body) > inlineBody || len(e.Body) > sharedBody && len(e.Body)*copies > sharedCopies)
+}
+
+func idTimes(entries []transports.Entry) (oldest, span int64) {
+	var newest int64
+	for i := range entries {
+		at := entries[i].ID.Millis()
+		if newest = max(newest, at); i == 0 || at < oldest {
+			oldest = at
+		}
+	}
+	// A long append takes the server's clock with it.
+	return oldest, newest - oldest + int64(len(entries)/100)
+}
+
+func (e *encoder) addRecord(entry *transports.Entry, bodyName string, toCome int) {
+	size := 64 + len(entry.Key) + len(entry.Head)
+	if bodyName == "" {
+		size += len(entry.Body)
+	}
+	start := e.reserve(size, toCome)
+	e.arena = appendRecord(e.arena, entry, bodyName)
+	e.args = append(e.args, e.arena[start:])
+}
+
+func (e *encoder) addPlainEntries(entries []transports.Entry) {
+	for i := range entries {
+		e.addRecord(&entries[i], "", len(entries)-i)
+	}
+}
+
+func (e *encoder) addAppend(a *transports.Append) {
+	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: isPlainAppend(a)}
+	planned.Time, planned.Span = idTimes(a.Entries)
+	shard := e.keys.shard(a.Shard)
+	for i, q := range a.Queues {
+		if planned.Queues[i] = shard + q.String() + "|"; q.Temporary() {
+			if e.plan.Temporary == nil {
+				e.plan.Temporary = map[string]bool{}
+			}
+			e.plan.Temporary[planned.Queues[i]] = true
+		}
+	}
+	planned.First = e.next()
+	if bodies := len(e.bodies); planned.Plain {
+		e.addPlainEntries(a.Entries)
+	} else {
+		for i := range a.Entries {
+			e.addEntry(a, i, shard)
+		}
+		planned.Bodies = len(e.bodies) > bodies
+	}
+	planned.Last = e.next() - 1
+	e.plan.Appends = append(e.plan.Appends, planned)
+}
+
+func (e *encoder) addEntry(a *transports.Append, i int, shard string) {
+	entry := &a.Entries[i]
+	var bodyName, bodyKey, rank, dedupKey string
+	if keptApart(entry, len(a.Queues)) {
+		bodyName = e.bodyPrefix + strconv.Itoa(len(e.bodies))
+		bodyKey = shard + "body|" + bodyName
+		// The commit lifts the expiry. NX keeps a repeat from putting it back.
+		e.bodies = append(e.bodies, &call{args: []any{"SET", bodyKey, entry.Body, "NX", "PX", "120000"}})
+	}
+	if !isPlain(entry) {
+		rank = string(rankOf(entry.Priority))
+	}
+	var state []byte
+	if len(entry.State) > 0 {
+		state = encodeState(entry.Due, entry.State)
+	}
+	if a.DedupKeys != nil && a.DedupKeys[i] != "" {
+		dedupKey = shard + "dedup|" + a.DedupKeys[i]
+	}
+	if len(a.Queues) == 0 {
+		entry = &transports.Entry{ID: entry.ID} // only its dedup key is kept
+	}
+	e.addRecord(entry, bodyName, len(a.Entries)-i)
+	e.args = append(e.args, rank, entry.Key, optional(entry.Due), optional(entry.Expires), state, bodyKey, dedupKey)
+}
+
+// optional gives a number as an argument, and nothing for 0.
+func optional(n int64) any {
+	if n == 0 {
+		return ""
+	}
+	return n
+}
+
+func (e *encoder) addSettle(s *transports.Settle, careful bool) {
+	queue, changes := e.keys.queue(s.Queue), s.Changes
+	if s.Outcome == transports.Ack && !careful && len(changes) >= minAckRun {
+		changes = e.addAckRuns(queue, changes)
+	}
+	// The script tells a release of held messages from the end of a delay by the first of them.
+	for len(changes) > 0 {
+		held := changes[0].Message.Receipt != 0
+		n := slices.IndexFunc(changes, func(c transports.Change) bool { return (c.Message.Receipt != 0) != held })
+		if n < 0 {
+			n = len(changes)
+		}
+		planned := plannedSettle{span: span{First: e.next()}, Queue: queue, Outcome: outcomeNames[s.Outcome]}
+		e.addChanges(changes[:n], s.Outcome)
+		planned.Last = e.next() - 1
+		e.plan.Settles, changes = append(e.plan.Settles, planned), changes[n:]
+	}
+}
+
+// addAckRuns adds the acknowledgements that need only a stream id, and gives the others.
+func (e *encoder) addAckRuns(queue string, changes []transports.Change) (others []transports.Change) {
+	e.args = slices.Grow(e.args, len(changes)+4)
+	var run *plannedAcks
+	var receipt transports.Receipt
+	for i, c := range changes {
+		m := c.Message
+		if !isStreamReceipt(m.Receipt) || m.BodyRef != "" {
+			others = append(others, c)
+			continue
+		}
+		if run == nil || m.Receipt != receipt || m.Owner != run.Owner || e.next()-run.First >= maxAckRun {
+			receipt = m.Receipt
+			e.plan.Acks = append(e.plan.Acks, plannedAcks{span{First: e.next()}, queue, m.Owner, formatReceipt(receipt)[:15]})
+			run = &e.plan.Acks[len(e.plan.Acks)-1]
+		}
+		run.Last = e.next()
+		start := e.reserve(24, len(changes)-i)
+		e.arena = appendStreamID(e.arena, m.Position)
+		e.args = append(e.args, e.arena[start:])
+	}
+	return others
+}
+
+func (e *encoder) addChanges(changes []transports.Change, outcome transports.Outcome) {
+	e.args = slices.Grow(e.args, 9*len(changes)+4)
+	// Most changes share these, and boxing them once saves an allocation each.
+	var lastReceipt transports.Receipt
+	var receipt, owner any
+	for i, c := range changes {
+		m := c.Message
+		switch {
+		case m.Receipt == 0 && m.Status == transports.Dead:
+			receipt, owner = "dead", ""
+		case m.Receipt == 0:
+			receipt, owner = "", ""
+		case m.Receipt != lastReceipt || owner != m.Owner:
+			receipt, owner = formatReceipt(m.Receipt), m.Owner
+		}
+		lastReceipt = m.Receipt
+		var id, state any = "", ""
+		if !m.Damaged && m.Position.Minor%(1<<counterBits) == 0 {
+			id = m.ID[:]
+		}
+		if outcome == transports.Release && (c.State != nil || c.Due != m.Due) {
+			state = encodeState(c.Due, c.State)
+		} else if c.State != nil {
+			state = encodeState(m.Due, c.State)
+		}
+		start := e.reserve(refLength, len(changes)-i)
+		e.arena = appendRef(e.arena, m)
+		e.args = append(e.args, e.arena[start:], receipt, owner, id, &m.Key, &m.BodyRef, optional(m.Expires), optional(c.Due), state)
+	}
+}

@@ -1,0 +1,51 @@
+package redisstream
+
+import (
+	"crypto/sha1"
+	"embed"
+	"encoding/hex"
+	"strings"
+)
+
+//go:embed lua/*.lua
+var luaFiles embed.FS
+
+// script is some Lua files run as one.
+type script struct{ source, sha string }
+
+// With this flag a script runs on a server at its memory limit, where workers must still be able to drain.
+const allowOOM = " flags=allow-oom"
+
+var commitParts = []string{"send", "base", "ready", "journal", "settle", "append", "commit"}
+
+var (
+	admitScript     = newScript("", commitParts...)
+	commitScript    = newScript(allowOOM, commitParts...)
+	takeScript      = newScript(allowOOM, "base", "group", "ready", "page", "take")
+	scanScript      = newScript(allowOOM, "base", "group", "ready", "page", "scan")
+	declareScript   = newScript(allowOOM, "base", "group", "declare")
+	heartbeatScript = newScript(allowOOM, "base", "group", "ready", "members", "heartbeat")
+	leaveScript     = newScript(allowOOM, "base", "members", "leave")
+	heldScript      = newScript(allowOOM, "base", "group", "page", "held")
+	statsScript     = newScript(allowOOM, "base", "group", "stats")
+	browseScript    = newScript(allowOOM, "base", "group", "page", "browse")
+	findScript      = newScript(allowOOM, "base", "group", "page", "find")
+	dropScript      = newScript(allowOOM, "base", "drop")
+	trimScript      = newScript(allowOOM, "base", "journal", "trim")
+	recordScript    = newScript(allowOOM, "record")
+	registerScript  = newScript(allowOOM, "register")
+)
+
+func newScript(flags string, parts ...string) *script {
+	var source strings.Builder
+	source.WriteString("#!lua" + flags + "\n")
+	for _, part := range parts {
+		text, err := luaFiles.ReadFile("lua/" + part + ".lua")
+		if err != nil {
+			panic(err) // the files are embedded, so any test finds this
+		}
+		source.Write(text)
+	}
+	sum := sha1.Sum([]byte(source.String()))
+	return &script{source.String(), hex.EncodeToString(sum[:])}
+}

@@ -1,0 +1,246 @@
+// Package redisstream stores messages in Redis 7.0 or later, or Valkey: one server, Sentinel or Cluster.
+//
+// Plain messages wait in a stream with one consumer group, and are read from it directly. Those with a priority,
+// a key, a due time or an expiry, and all that have come back, wait in sorted sets beside it. Each change is one
+// script, which is safe to repeat.
+package redisstream
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
+)
+
+const (
+	storedFormat = 1
+	groupName    = "onmessage"
+	streamField  = "m"
+)
+
+// Transport is a Redis store. It implements transports.Transport and transports.Inspector.
+type Transport struct {
+	options
+	client  redis.UniversalClient
+	cluster *redis.ClusterClient // nil unless client is one
+	dialer  *dialer              // nil if the client is the caller's
+	address string
+	keys    keyspace
+	// instance makes this transport's tokens and body names its own.
+	instance string
+
+	// life ends with Close.
+	life    context.Context
+	end     context.CancelFunc
+	closing sync.Once
+
+	nodes   sync.Map // *redis.Client to *node
+	clock   atomic.Pointer[clockReading]
+	tokens  tokens
+	wakeups wakeups
+}
+
+var (
+	_ transports.Transport = (*Transport)(nil)
+	_ transports.Inspector = (*Transport)(nil)
+)
+
+// Option changes a setting of Open or New.
+type Option func(*options)
+
+type options struct {
+	namespace string
+	log       *slog.Logger
+	replicas  int
+}
+
+// WithNamespace keeps applications apart on one server. The default is "onmessage".
+func WithNamespace(namespace string) Option { return func(o *options) { o.namespace = namespace } }
+
+// WithLogger says where warnings about the server go. The default is slog's.
+func WithLogger(log *slog.Logger) Option { return func(o *options) { o.log = log } }
+
+// WithReplicas makes a send fail unless at least n replicas have it, as replicas=n in a URL does.
+// By default it waits for those that are online, however few.
+func WithReplicas(n int) Option { return func(o *options) { o.replicas = n } }
+
+// Open connects by URL, and checks the server. It tries once; an error that waiting may cure matches
+// transports.ErrUnreachable. docs/redis.md lists the URLs' parameters.
+//
+//	redis://USER:PASSWORD@HOST:PORT/DB
+//	redis+cluster://USER:PASSWORD@HOST:PORT,HOST:PORT
+//	redis+sentinel://USER:PASSWORD@HOST:PORT,HOST:PORT/MASTER
+//
+// With "rediss" in place of "redis", each uses TLS.
+func Open(ctx context.Context, url string, opts ...Option) (*Transport, error) {
+	target, err := parseURL(url)
+	if err != nil {
+		return nil, fmt.Errorf("redis URL: %w", err)
+	}
+	client, dialer, err := target.connect()
+	if err != nil {
+		return nil, fmt.Errorf("redis URL: %w", err)
+	}
+	t, err := start(ctx, client, dialer, target.address(), append([]Option{WithReplicas(target.replicas)}, opts...))
+	if err != nil {
+		_ = client.Close()
+	}
+	return t, err
+}
+
+// New uses the caller's own *redis.Client or *redis.ClusterClient, which stays the caller's to close.
+// Give it ContextTimeoutEnabled, so that deadlines hold when the server stalls.
+func New(ctx context.Context, client redis.UniversalClient, opts ...Option) (*Transport, error) {
+	switch c := client.(type) {
+	case *redis.Client:
+		return start(ctx, c, nil, c.Options().Addr, opts)
+	case *redis.ClusterClient:
+		return start(ctx, c, nil, strings.Join(c.Options().Addrs, ","), opts)
+	}
+	return nil, fmt.Errorf("redis client has type %T; it must be a *redis.Client or a *redis.ClusterClient", client)
+}
+
+func start(ctx context.Context, client redis.UniversalClient, dialer *dialer, address string, opts []Option) (*Transport, error) {
+	t := &Transport{client: client, dialer: dialer, address: address, instance: strings.ToLower(rand.Text()[:13])}
+	t.namespace = transports.DefaultNamespace
+	for _, opt := range opts {
+		opt(&t.options)
+	}
+	if t.log == nil {
+		t.log = slog.Default()
+	}
+	if err := message.ValidateName("namespace", t.namespace); err != nil {
+		return nil, err
+	}
+	t.keys = keyspace(t.namespace)
+	t.cluster, _ = client.(*redis.ClusterClient)
+	t.life, t.end = context.WithCancel(context.Background())
+	t.clock.Store(&clockReading{at: time.Now()})
+	if err := t.checkServers(ctx); err != nil {
+		t.end()
+		return nil, err
+	}
+	return t, nil
+}
+
+// Describe says what the transport is and can do.
+func (t *Transport) Describe() transports.Description {
+	return transports.Description{
+		System: "redis", Address: t.address, Namespace: t.namespace, Features: transports.AllFeatures, Sharded: t.cluster != nil,
+	}
+}
+
+// Close ends the transport's goroutines, and closes the client if Open made it.
+func (t *Transport) Close() error {
+	t.closing.Do(func() {
+		t.end()
+		if t.dialer != nil {
+			t.dialer.closeAll()
+		}
+		t.wakeups.close()
+		if t.dialer != nil {
+			_ = t.client.Close() // it would only report that its connections were closed just now
+		}
+	})
+	return nil
+}
+
+// Declare creates q if it does not exist.
+func (t *Transport) Declare(ctx context.Context, q transports.Queue) error {
+	_, err := t.declare(ctx, q, transports.Settings{}, transports.Member{})
+	return err
+}
+
+// Configure declares q and changes the settings that are not nil.
+func (t *Transport) Configure(ctx context.Context, q transports.Queue, s transports.Settings) error {
+	_, err := t.declare(ctx, q, s, transports.Member{})
+	return err
+}
+
+// declare lists the queue first, so that a queue with messages is never missing from the list,
+// and again once it is created, since a Drop under way may have struck it out.
+func (t *Transport) declare(ctx context.Context, q transports.Queue, s transports.Settings, m transports.Member) (reply, error) {
+	var paused, maxDepth string
+	if s.Paused != nil {
+		paused = flag(*s.Paused)
+	}
+	if s.MaxDepth != nil {
+		maxDepth = strconv.FormatInt(*s.MaxDepth, 10)
+	}
+	if err := t.register(ctx, t.keys.queues(), q.String()); err != nil {
+		return reply{}, err
+	}
+	r, err := t.run(ctx, declareScript, t.keys.queue(q), rand.Text(), paused, maxDepth, m.Owner, m.Lease.Milliseconds(), m.Info)
+	if err == nil && r.at(0).int() == 1 {
+		err = t.register(ctx, t.keys.queues(), q.String())
+	}
+	return r, err
+}
+
+func flag(on bool) string {
+	if on {
+		return "1"
+	}
+	return "0"
+}
+
+func (t *Transport) register(ctx context.Context, list, name string) error {
+	r, err := t.run(ctx, registerScript, list, name, t.keys.format(), storedFormat)
+	if err != nil {
+		return err
+	}
+	return t.checkFormat(r.text())
+}
+
+func (t *Transport) checkFormat(stored string) error {
+	if stored != "" && stored != strconv.Itoa(storedFormat) {
+		return fmt.Errorf("%w: namespace %q at %s has format %.20q, and this release reads %d; upgrade it",
+			transports.ErrNewerFormat, t.namespace, t.address, stored, storedFormat)
+	}
+	return nil
+}
+
+// Records reads one Record for each key.
+func (t *Transport) Records(ctx context.Context, keys ...transports.RecordKey) ([]transports.Record, error) {
+	calls := make([]*call, len(keys))
+	for i, key := range keys {
+		calls[i] = t.scriptCall(recordScript, t.keys.record(key))
+	}
+	if err := t.repeatable(ctx, calls...); err != nil {
+		return nil, err
+	}
+	records := make([]transports.Record, len(keys))
+	for i, c := range calls {
+		records[i] = transports.Record{Version: c.reply.at(0).text(), Value: c.reply.at(1).bytes()}
+	}
+	return records, nil
+}
+
+// LoadBodies fills in the bodies that are kept apart.
+func (t *Transport) LoadBodies(ctx context.Context, messages []*transports.Stored) error {
+	var calls []*call
+	for _, m := range messages {
+		if m.BodyRef != "" {
+			calls = append(calls, &call{key: m.BodyRef, args: []any{"GET", m.BodyRef}, bulk: true})
+		}
+	}
+	if err := t.repeatable(ctx, calls...); err != nil {
+		return err
+	}
+	for _, m := range messages {
+		if m.BodyRef != "" {
+			m.Body, calls = calls[0].body, calls[1:]
+		}
+	}
+	return nil
+}
