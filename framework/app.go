@@ -53,7 +53,7 @@ type App struct {
 	router    *routing.Router
 	telemetry *telemetry.Telemetry
 	lanes     sync.Map // transports.Shard to *lanes
-	turnstile sync.Map // transports.Queue to chan struct{}
+	turnstile sync.Map // transports.Queue to turn
 	members   membership
 	janitor   janitor
 	suspects  suspects
@@ -70,7 +70,7 @@ type App struct {
 	// undeclared says that a subscription was registered, and must be declared before the next send.
 	undeclared atomic.Bool
 
-	starting      sync.Mutex // held through Start, and through a declaration before it
+	starting      turn // held through Start, and through a declaration before it
 	mu            sync.Mutex
 	state         appState
 	registered    []*registration
@@ -118,6 +118,7 @@ func New(t transports.Transport, cfg Config) *App {
 		s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	}
 	a.members.beatNow, a.janitor.wake = newSignal(), newSignal()
+	a.starting, a.replies.opening, a.members.takeover = newTurn(), newTurn(), newTurn()
 	return a
 }
 
@@ -149,15 +150,15 @@ func (a *App) Handle(b Binding, h handlers.Handler) {
 	_, err := r.binding.check(a.about)
 	r.err = r.binding.describe(errors.Join(r.err, err, checkHandler(r.binding, h)))
 
-	a.starting.Lock()
-	defer a.starting.Unlock()
+	a.starting <- struct{}{}
+	defer a.starting.release()
 	a.mu.Lock()
 	r.err = errors.Join(r.err, r.conflict(a.registered))
 	a.registered = append(a.registered, r)
 	state := a.state
 	a.mu.Unlock()
 	switch {
-	case state == created && b.Subscription != "":
+	case state == created && r.binding.Subscription != "":
 		a.undeclared.Store(true)
 	case state == started && r.err != nil:
 		a.fail(r.err)

@@ -25,11 +25,9 @@ func (a *App) waitForRoom(ctx context.Context, deadline time.Time, c *change, re
 		if n := c.sendsTo(full); n > result.MaxDepth {
 			return fmt.Errorf("%w, and the batch has %d messages for it", refusal, n)
 		}
-		turnstile, _ := a.turnstile.LoadOrStore(full, make(chan struct{}, 1))
-		select {
-		case turnstile.(chan struct{}) <- struct{}{}:
-		case <-ctx.Done():
-			return fmt.Errorf("%w (%w)", refusal, ctx.Err())
+		turnstile, _ := a.turnstile.LoadOrStore(full, newTurn())
+		if err := turnstile.(turn).take(ctx); err != nil {
+			return fmt.Errorf("%w (%w)", refusal, err)
 		}
 		for failures := 0; err == nil && result.Full == full; failures++ {
 			if failures > 0 && !sleep(ctx, min(retryPause(failures-1), maxRoomPause), nil) {
@@ -38,7 +36,7 @@ func (a *App) waitForRoom(ctx context.Context, deadline time.Time, c *change, re
 				result, err = a.commit(tries, c)
 			}
 		}
-		<-turnstile.(chan struct{})
+		turnstile.(turn).release()
 	}
 	return err
 }

@@ -32,6 +32,7 @@ type delivery struct {
 	fetchedAt           time.Duration
 	runningSince        atomic.Int64 // a monotonic time, while a handler or a receiver's caller has it
 	loggedSlow          atomic.Bool
+	traceID             atomic.Pointer[trace.TraceID]
 	previous, following *delivery // in the source's holdings
 
 	// mu guards the rest until decided is set. From then on only whoever set it writes them.
@@ -51,9 +52,19 @@ type callGroup struct {
 
 func (d *delivery) source() *source { return d.tenure.source }
 
+// deliveryFrom gives the message being handled, or nil. A batch function is handling no single one.
 func deliveryFrom(ctx context.Context) *delivery {
 	d, _ := scope.From(ctx).(*delivery)
 	return d
+}
+
+// sourceFrom gives the source whose handler ctx belongs to, or nil.
+func sourceFrom(ctx context.Context) *source {
+	if d := scope.From(ctx); d != nil {
+		s, _ := d.Binding().(*source)
+		return s
+	}
+	return nil
 }
 
 var errDamaged = errors.New("the stored entry is not a message of this framework")
@@ -117,24 +128,30 @@ func (d *delivery) moreDetails() *journal.Details {
 	return d.details
 }
 
-// noteTrace remembers the trace that the handler runs in, if the message came with none.
+// noteTrace remembers the trace that the handler runs in: for its logs, and for the journal if the message came with none.
 func (d *delivery) noteTrace(ctx context.Context) {
-	id := trace.SpanContextFromContext(ctx).TraceID()
+	span := trace.SpanContextFromContext(ctx)
+	if !span.HasTraceID() {
+		return
+	}
+	id := new(span.TraceID())
+	d.traceID.Store(id)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if id.IsValid() && !d.decided && d.moreDetails().TraceID == [16]byte{} {
-		d.details.TraceID = id
+	if !d.decided && d.moreDetails().TraceID == [16]byte{} {
+		d.details.TraceID = *id
 	}
 }
 
-// caused links messages that were sent with this delivery's context.
-func (d *delivery) caused(sends []*outgoing) {
-	d.mu.Lock()
-	if !d.decided {
-		d.link(sends)
+// noteSent counts messages that were sent with a handler's context, and links them to the one being handled.
+func (s *source) noteSent(ctx context.Context, sends []*outgoing) {
+	if d := deliveryFrom(ctx); d != nil {
+		d.mu.Lock()
+		if !d.decided {
+			d.link(sends)
+		}
+		d.mu.Unlock()
 	}
-	d.mu.Unlock()
-	s := d.source()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.work.countSent(sends)
@@ -178,10 +195,8 @@ func (d *delivery) LogAttrs() []slog.Attr {
 		slog.String("handler", d.source().binding.Name), slog.String("message_id", d.stored.ID.String()),
 		slog.Int("attempt", d.state.Attempts+1),
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.details != nil && d.details.TraceID != [16]byte{} {
-		attrs = append(attrs, slog.String("trace_id", trace.TraceID(d.details.TraceID).String()))
+	if id := d.traceID.Load(); id != nil {
+		attrs = append(attrs, slog.String("trace_id", id.String()))
 	}
 	return attrs
 }

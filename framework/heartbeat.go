@@ -19,9 +19,10 @@ const (
 
 // membership lists an App's open sources. One heartbeat, in one round trip, keeps them all alive.
 type membership struct {
-	names   atomic.Uint64
-	beatNow signal
-	started sync.Once
+	names    atomic.Uint64
+	beatNow  signal
+	takeover turn
+	started  sync.Once
 
 	mu      sync.Mutex
 	sources []*source

@@ -78,13 +78,13 @@ func (s *source) handBackAll() {
 // waitSettled waits until nothing is held, and reports how many messages still are. Before the source leaves its
 // queue, what a failed fetch may have taken goes back too, or it would count as abandoned.
 func (s *source) waitSettled(ctx context.Context) (unsettled int) {
-	if s.lockFetch(ctx) == nil {
+	if s.fetchTurn.take(ctx) == nil {
 		if s.fetchFailed {
 			brief, cancel := context.WithTimeout(ctx, stopGrace)
 			_ = s.reconcile(brief, s.tenure.Load())
 			cancel()
 		}
-		s.unlockFetch()
+		s.fetchTurn.release()
 	}
 	s.mu.Lock()
 	if s.count > 0 && s.emptied == nil {

@@ -18,6 +18,8 @@ const (
 	stopGrace   = 250 * time.Millisecond
 )
 
+var errStarted = errors.New("start: the App has already started")
+
 var errShutdown = fmt.Errorf("the shutdown deadline passed: %w", context.Canceled)
 
 // ShutdownError says what a Shutdown that ran out of time did not finish. Nothing is lost either way.
@@ -39,8 +41,10 @@ func (e *ShutdownError) Unwrap() error { return context.DeadlineExceeded }
 // Start reports every bad binding and schedule. On nil, subscriptions exist and handlers run. ctx bounds the
 // start only. After an error nothing runs, and Start may be called again.
 func (a *App) Start(ctx context.Context) error {
-	a.starting.Lock()
-	defer a.starting.Unlock()
+	if err := a.starting.take(ctx); err != nil {
+		return err
+	}
+	defer a.starting.release()
 	a.mu.Lock()
 	state, registered, schedules := a.state, slices.Clone(a.registered), slices.Clone(a.schedules)
 	errs := []error{a.configErr}
@@ -52,7 +56,7 @@ func (a *App) Start(ctx context.Context) error {
 	a.mu.Unlock()
 	switch state {
 	case started:
-		return errors.New("start: the App has already started")
+		return errStarted
 	case stopping:
 		return fmt.Errorf("start: %w", ErrClosed)
 	}
@@ -122,11 +126,12 @@ func (a *App) startHandlers(ctx context.Context, registered []*registration) err
 	return nil
 }
 
-// Run starts the App, waits until ctx ends or a function given to Go fails, and shuts down within
+// Run starts the App unless it has started, waits until ctx ends or a function given to Go fails, and shuts down within
 // ShutdownTimeout. It returns nil after a clean stop.
 func (a *App) Run(ctx context.Context) error {
 	err := a.Start(ctx)
-	if err == nil {
+	if err == nil || errors.Is(err, errStarted) {
+		err = nil
 		select {
 		case <-ctx.Done():
 		case <-a.draining:
@@ -172,11 +177,14 @@ func (a *App) shutdown(ctx context.Context) error {
 	a.stopServices(ctx)
 	a.fetching.cancel(ErrClosed)
 	// A Start under way has just been cancelled, and what it opened is closed below.
-	a.starting.Lock()
+	waiting, cancel := graceAfter(ctx, stopGrace, 0)
+	if a.starting.take(waiting) == nil {
+		a.starting.release()
+	}
+	cancel()
 	a.mu.Lock()
 	runners, stopObserving := a.runners, a.stopObserving
 	a.mu.Unlock()
-	a.starting.Unlock()
 
 	report := ShutdownError{Cancelled: a.drain(ctx, runners)}
 	a.handling.cancel(errShutdown)

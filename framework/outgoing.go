@@ -43,12 +43,12 @@ func (o *outgoing) id() string {
 func (o *outgoing) size() int { return len(o.entry.Head) + len(o.entry.Body) }
 
 // envelopeFor gives what the messages sent with ctx carry: the trace context, and the message being handled.
-func (a *App) envelopeFor(ctx context.Context) (extras envelope.Extras, cause *delivery) {
+func (a *App) envelopeFor(ctx context.Context) (extras envelope.Extras) {
 	extras.Carrier = a.telemetry.Inject(ctx)
-	if cause = deliveryFrom(ctx); cause != nil {
+	if cause := deliveryFrom(ctx); cause != nil {
 		extras.Cause = cause.stored.ID
 	}
-	return extras, cause
+	return extras
 }
 
 // encode checks m and fills in o. A body above smallBody is shared with m, unless detach is set.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/onmessage/onmessage/internal/scope"
 	"github.com/onmessage/onmessage/internal/telemetry"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
@@ -17,7 +18,7 @@ import (
 type Receiver struct {
 	source *source
 	// turn lets one call wait on the source at a time, since a wake-up reaches only one.
-	turn   chan struct{}
+	turn   turn
 	open   context.Context
 	cancel context.CancelFunc
 }
@@ -42,7 +43,7 @@ func (a *App) receiverOn(ctx context.Context, s *source) (*Receiver, error) {
 	if err := a.open(ctx, s); err != nil {
 		return nil, err
 	}
-	r := &Receiver{source: s, turn: make(chan struct{}, 1)}
+	r := &Receiver{source: s, turn: newTurn()}
 	r.open, r.cancel = context.WithCancel(a.fetching.ctx)
 	return r, nil
 }
@@ -85,10 +86,8 @@ func (r *Receiver) ReceiveBatch(ctx context.Context, limit int) ([]*Delivery, er
 func (r *Receiver) next(ctx context.Context, limit int) (deliveries []*delivery) {
 	ctx, cancel := either(ctx, r.open)
 	defer cancel()
-	select {
-	case r.turn <- struct{}{}:
-		defer func() { <-r.turn }()
-	case <-ctx.Done():
+	if r.turn.take(ctx) == nil {
+		defer r.turn.release()
 	}
 	for len(deliveries) == 0 && ctx.Err() == nil && r.open.Err() == nil {
 		deliveries, _ = r.source.next(ctx, func() int { return limit }, nil)
@@ -115,10 +114,8 @@ func (r *Receiver) Close() error {
 	}
 	ctx, cancel := context.WithTimeout(a.storing.ctx, a.config.Lease)
 	defer cancel()
-	select {
-	case r.turn <- struct{}{}:
-		defer func() { <-r.turn }()
-	case <-ctx.Done():
+	if r.turn.take(ctx) == nil {
+		defer r.turn.release()
 	}
 	s.handBackAll()
 	unsettled := s.waitSettled(ctx)
@@ -138,7 +135,9 @@ type Delivery struct {
 // Context is what a handler's would be. It has the message's trace and baggage, works with handlers.Reply and
 // handlers.SendOnAck, and ends if the message is lost to another worker.
 func (d *Delivery) Context() context.Context {
-	return d.held.source().telemetry.Extract(d.held, d.held.carrier)
+	ctx := d.held.source().telemetry.Extract(d.held, d.held.carrier)
+	d.held.noteTrace(ctx)
+	return ctx
 }
 
 // Ack finishes the message. If ctx ends first, the acknowledgement still goes ahead.
@@ -154,7 +153,7 @@ func (d *Delivery) Fail(ctx context.Context, cause error) error {
 
 func (d *Delivery) settle(ctx context.Context, cause error) error {
 	done := make(chan error, 1)
-	if !d.held.conclude(cause, done) {
+	if !d.held.conclude(scope.Readable(cause), done) {
 		return d.alreadySettled()
 	}
 	select {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/onmessage/onmessage/transports"
@@ -55,10 +56,10 @@ func (s *source) mend(ctx context.Context, t *tenure, pulse transports.Pulse) er
 		errs = append(errs, s.takeOver(ctx, t, owner))
 	}
 	if pulse.Holding {
-		if err := s.lockFetch(ctx); err != nil {
+		if err := s.fetchTurn.take(ctx); err != nil {
 			return err
 		}
-		defer s.unlockFetch()
+		defer s.fetchTurn.release()
 		errs = append(errs, s.reconcile(ctx, t))
 	}
 	return errors.Join(errs...)
@@ -78,8 +79,14 @@ func (s *source) rejoin(ctx context.Context, standing transports.Standing) error
 // takeOver puts back what a dead owner held. It claims nothing first: the owner's receipts work once for anyone,
 // so racing with another worker, or with the owner waking up, or dying half way, does no harm.
 func (s *source) takeOver(ctx context.Context, t *tenure, owner string) error {
+	// A batch may not name a message twice, so this App's sources take turns, and leave alone what one of them holds.
+	if err := s.app.members.takeover.take(ctx); err != nil {
+		return err
+	}
+	defer s.app.members.takeover.release()
+	held := positionsHeld(slices.DeleteFunc(s.app.members.all(), func(other *source) bool { return other.queue != s.queue })...)
 	worker := workerOf(owner)
-	total, err := s.settleHeld(ctx, t, owner, nil, func(d *delivery) bool { return d.abandon(worker) })
+	total, err := s.settleHeld(ctx, t, owner, held, func(d *delivery) bool { return d.abandon(worker) })
 	if total > 0 {
 		s.app.log.Warn("took over the messages of a dead worker", "queue", s.queue.String(), "dead_worker", worker, "messages", total)
 	}
@@ -89,12 +96,8 @@ func (s *source) takeOver(ctx context.Context, t *tenure, owner string) error {
 // reconcile hands back what the store has down as ours and we do not hold: the messages of a fetch whose reply
 // was lost, or that a failover brought back. The caller holds the fetch turn.
 func (s *source) reconcile(ctx context.Context, t *tenure) error {
-	held := map[transports.Position]bool{}
-	for _, d := range s.snapshot() {
-		held[d.stored.Position] = true
-	}
 	unseen := s.fetchFailed
-	_, err := s.settleHeld(ctx, t, t.owner, func(p transports.Position, _ transports.Receipt) bool { return held[p] }, func(d *delivery) bool {
+	_, err := s.settleHeld(ctx, t, t.owner, positionsHeld(s), func(d *delivery) bool {
 		decided := d.interrupt()
 		if decided && !unseen {
 			state := d.state
@@ -105,6 +108,17 @@ func (s *source) reconcile(ctx context.Context, t *tenure) error {
 	})
 	s.fetchFailed = s.fetchFailed && err != nil
 	return err
+}
+
+// positionsHeld tells which messages the sources hold now. It goes by position, since a restart changes receipts.
+func positionsHeld(sources ...*source) func(transports.Position, transports.Receipt) bool {
+	held := map[transports.Position]bool{}
+	for _, s := range sources {
+		for _, d := range s.snapshot() {
+			held[d.stored.Position] = true
+		}
+	}
+	return func(p transports.Position, _ transports.Receipt) bool { return held[p] }
 }
 
 func (s *source) settleHeld(ctx context.Context, t *tenure, owner string, skip func(transports.Position, transports.Receipt) bool,

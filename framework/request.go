@@ -22,7 +22,7 @@ func (e *ReplyError) Error() string { return "the request failed: " + e.Text }
 
 // replies is an App's temporary reply queue, and the requests that wait on it.
 type replies struct {
-	opening sync.Mutex
+	opening turn
 	queue   message.Destination
 
 	mu sync.Mutex
@@ -73,14 +73,14 @@ func (a *App) Request(ctx context.Context, to message.Destination, m *message.Me
 func (a *App) sendRequest(ctx context.Context, to message.Destination, m *message.Message, answer chan reply) (forget func(), err error) {
 	ctx, op := a.telemetry.StartSend(ctx, to, 1)
 	defer func() { op.End(ctx, err) }()
-	extras, cause := a.envelopeFor(ctx)
+	extras := a.envelopeFor(ctx)
 	o := new(outgoing)
 	if err := a.encode(o, to, m, extras, false); err != nil {
 		return func() {}, err
 	}
 	op.SetID(o.id())
 	forget = a.replies.expect(answer, o.id(), m.CorrelationID)
-	if err = a.deliver(ctx, []*outgoing{o}, cause); err == nil && o.firstID != (transports.ID{}) {
+	if err = a.deliver(ctx, []*outgoing{o}); err == nil && o.firstID != (transports.ID{}) {
 		err = fmt.Errorf("its DedupKey repeats that of message %v, so it was dropped and will get no reply", o.firstID)
 	}
 	return forget, err
@@ -130,8 +130,10 @@ func (r *replies) answer(m *message.Message, extras envelope.Extras) {
 // replyQueue opens the App's reply queue the first time that it is needed.
 func (a *App) replyQueue(ctx context.Context) (message.Destination, error) {
 	r := &a.replies
-	r.opening.Lock()
-	defer r.opening.Unlock()
+	if err := r.opening.take(ctx); err != nil {
+		return message.Destination{}, err
+	}
+	defer r.opening.release()
 	if !r.queue.IsZero() {
 		return r.queue, nil
 	}

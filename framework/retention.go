@@ -2,6 +2,7 @@ package framework
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -102,4 +103,25 @@ func limitBytes(page []transports.Stored) []transports.Stored {
 		}
 	}
 	return page
+}
+
+// unretain removes the retained copy of a message, so that no later subscription gets it.
+func (a *App) unretain(ctx context.Context, id transports.ID) error {
+	tables, err := a.router.Load(ctx, id.Shard())
+	if err != nil {
+		return err
+	}
+	var queues []Target
+	for _, r := range tables[0].Retain {
+		if q := routing.RetainedQueue(r.Topic); !slices.Contains(queues, q) {
+			queues = append(queues, q)
+		}
+	}
+	places, err := a.findIn(ctx, queues, id, nil)
+	for _, p := range places {
+		if err == nil {
+			_, err = a.alter(ctx, alteration{queue: p.queue, outcome: transports.Remove}, []*transports.Stored{p.stored})
+		}
+	}
+	return err
 }

@@ -47,10 +47,9 @@ func newRunner(s *source, h handlers.Handler, shared []handlers.Middleware) *run
 		h = wrap(h)
 	}
 	r := &runner{source: s, handler: h, room: newSignal(), interrupt: func() {}}
-	size := s.binding.Concurrency * max(s.batchSize, 1)
-	r.pool = pool.New(size, r.run)
+	r.pool = pool.New(s.slotCount(), r.run)
 	// What a limit let through must start at once.
-	r.pace = prefetcher{slots: size / s.groupSize(), enabled: !s.binding.limited()}
+	r.pace = prefetcher{slots: s.slotCount() / s.groupSize(), enabled: !s.binding.limited()}
 	r.staleTimer = time.AfterFunc(time.Hour, r.checkStale)
 	return r
 }
@@ -225,12 +224,13 @@ func (r *runner) call(d *delivery) {
 	ctx := s.telemetry.Extract(d, d.carrier)
 	var op *telemetry.Operation
 	if s.batchSize == 0 { // else these belong to the batch, and begin with it
-		if ctx, op = s.telemetry.StartProcess(ctx, d.message); op != nil {
-			d.noteTrace(ctx)
-		}
+		ctx, op = s.telemetry.StartProcess(ctx, d.message)
 		var cancel context.CancelFunc
 		ctx, cancel = s.withTimeout(ctx)
 		defer cancel()
+	}
+	if op != nil || d.carrier != nil {
+		d.noteTrace(ctx)
 	}
 	var err error
 	returned := false
@@ -241,7 +241,7 @@ func (r *runner) call(d *delivery) {
 		op.End(ctx, err)
 		r.finish(d, err)
 	}()
-	err = r.handler.OnMessage(ctx, d.message)
+	err = scope.Readable(r.handler.OnMessage(ctx, d.message))
 	returned = true
 }
 

@@ -62,8 +62,8 @@ func (a *App) Schedule(name, cron string, to message.Destination, m *message.Mes
 		s.message = *m
 		s.message.Body, s.message.Properties = bytes.Clone(m.Body), maps.Clone(m.Properties)
 	}
-	a.starting.Lock()
-	defer a.starting.Unlock()
+	a.starting <- struct{}{}
+	defer a.starting.release()
 	a.mu.Lock()
 	var twice error
 	if slices.ContainsFunc(a.schedules, func(other *schedule) bool { return other.listing.Name == name }) {

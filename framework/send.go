@@ -80,7 +80,7 @@ func (a *App) send(ctx context.Context, to message.Destination, ms []*message.Me
 	if len(ms) > MaxBatchMessages {
 		return sendError(to, checkBatchSize(len(ms), 0))
 	}
-	extras, cause := a.envelopeFor(ctx)
+	extras := a.envelopeFor(ctx)
 	encoded, sends := make([]outgoing, len(ms)), make([]*outgoing, len(ms))
 	for i, m := range ms {
 		if err := a.encode(&encoded[i], to, m, extras, false); err != nil && len(ms) > 1 {
@@ -90,7 +90,7 @@ func (a *App) send(ctx context.Context, to message.Destination, ms []*message.Me
 		}
 		sends[i] = &encoded[i]
 	}
-	if err := a.deliver(ctx, sends, cause); err != nil {
+	if err := a.deliver(ctx, sends); err != nil {
 		return sendError(to, err)
 	}
 	for i, o := range sends {
@@ -129,19 +129,19 @@ func (a *App) readyToSend(ctx context.Context) error {
 	return nil
 }
 
-// deliver stores sends together. cause is the message being handled, if any.
-func (a *App) deliver(ctx context.Context, sends []*outgoing, cause *delivery) error {
+// deliver stores sends together.
+func (a *App) deliver(ctx context.Context, sends []*outgoing) error {
 	if err := a.readyToSend(ctx); err != nil {
 		return err
 	}
 	c := &change{home: sends[0].shard, sends: sends}
 	c.Admit = true
-	size, weight, shareable := 0, 0, true
+	size, weight, shareable, handling := 0, 0, true, sourceFrom(ctx)
 	for _, o := range sends {
 		size, weight = size+o.size(), weight+a.weightOf(o)
 		shareable = shareable && o.shard == c.home && len(o.entry.Body) <= smallBody
 		// Waiting for room in its own queue, a handler would be waiting for itself.
-		c.Admit = c.Admit && (cause == nil || !cause.source().queue.Destination.Matches(o.target.Destination))
+		c.Admit = c.Admit && (handling == nil || !handling.queue.Destination.Matches(o.target.Destination))
 	}
 	if err := checkBatchSize(len(sends), size); err != nil {
 		return err
@@ -162,8 +162,8 @@ func (a *App) deliver(ctx context.Context, sends []*outgoing, cause *delivery) e
 	if err == nil && result.Refused() {
 		err = a.waitForRoom(ctx, deadline, c, result)
 	}
-	if err == nil && cause != nil {
-		cause.caused(sends)
+	if err == nil && handling != nil {
+		handling.noteSent(ctx, sends)
 	}
 	if errors.Is(err, transports.ErrClosed) {
 		return ErrClosed

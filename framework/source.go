@@ -41,7 +41,7 @@ type source struct {
 	contact contact
 
 	// fetchTurn is held from a fetch until its messages are in held, so that the two can be compared with the store.
-	fetchTurn   chan struct{}
+	fetchTurn   turn
 	fetchFailed bool
 	sequence    uint64
 
@@ -64,7 +64,7 @@ type tenure struct {
 func (a *App) newSource(q transports.Queue, b Binding) *source {
 	return &source{
 		app: a, binding: b, queue: q, telemetry: a.telemetry.Consumer(q), lanes: a.lanesOf(q.Shard()),
-		poke: newSignal(), settled: newSignal(), fetchTurn: make(chan struct{}, 1),
+		poke: newSignal(), settled: newSignal(), fetchTurn: newTurn(),
 	}
 }
 
@@ -120,7 +120,9 @@ func (s *source) join(ctx context.Context) error {
 	a := s.app
 	t := &tenure{source: s, owner: a.worker + ownerSeparator + strconv.FormatUint(a.members.names.Add(1), 10)}
 	var err error
-	t.consumer, err = a.store.Join(ctx, transports.Member{Queue: s.queue, Owner: t.owner, Lease: a.config.Lease, Info: s.info(activity{})})
+	t.consumer, err = a.store.Join(ctx, transports.Member{
+		Queue: s.queue, Owner: t.owner, Lease: a.config.Lease, Slots: s.slotCount(), Info: s.info(activity{}),
+	})
 	if err != nil {
 		return err
 	}
@@ -153,6 +155,9 @@ func (a *App) closeSources(ctx context.Context, sources ...*source) {
 	}
 }
 
+// slotCount gives how many messages can be in handlers at once.
+func (s *source) slotCount() int { return s.binding.Concurrency * max(s.batchSize, 1) }
+
 // groupSize gives how many messages make one handler call, as a global limit counts them.
 func (s *source) groupSize() int {
 	if s.binding.limited() {
@@ -172,10 +177,10 @@ type haul struct {
 
 // take fetches once. Messages that no handler should see, damaged or expired, are settled here.
 func (s *source) take(ctx context.Context, limit int) (haul, error) {
-	if err := s.lockFetch(ctx); err != nil {
+	if err := s.fetchTurn.take(ctx); err != nil {
 		return haul{}, err
 	}
-	defer s.unlockFetch()
+	defer s.fetchTurn.release()
 	t := s.tenure.Load()
 	if s.fetchFailed {
 		if err := s.reconcile(ctx, t); err != nil {
@@ -201,17 +206,6 @@ func (s *source) take(ctx context.Context, limit int) (haul, error) {
 	}
 	return h, nil
 }
-
-func (s *source) lockFetch(ctx context.Context) error {
-	select {
-	case s.fetchTurn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (s *source) unlockFetch() { <-s.fetchTurn }
 
 // admit decodes what a fetch brought, and returns the deliveries that may run.
 func (s *source) admit(t *tenure, messages []transports.Stored) []*delivery {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,7 +34,14 @@ func (a *App) subscribe(ctx context.Context, sources []*source, starting bool) e
 			wanted = append(wanted, a.workerDeclaration(ctx, s.queue, s.binding.Selector, starting))
 		}
 	}
-	return a.declare(ctx, wanted)
+	err := a.declare(ctx, wanted)
+	// One that closed meanwhile may just have had its route put back.
+	for _, s := range sources {
+		if s.subscribes && s.queue.Temporary() && s.closed.Load() && err == nil {
+			_, err = a.dropQueue(ctx, s.queue)
+		}
+	}
+	return err
 }
 
 // workerDeclaration keeps a rolling deploy from flipping a selector back and forth. A starting worker stores its
@@ -56,8 +64,23 @@ func (a *App) workerDeclaration(ctx context.Context, q transports.Queue, selecto
 
 // declareRegistered declares the durable subscriptions of an App that sends before it has started.
 func (a *App) declareRegistered(ctx context.Context) error {
-	a.starting.Lock()
-	defer a.starting.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	ctx, cancel = a.storing.bound(ctx)
+	defer cancel()
+	for failures := 1; ; failures++ {
+		err := a.tryDeclareRegistered(ctx)
+		if !errors.Is(err, transports.ErrUnreachable) || !sleep(ctx, retryPause(failures), nil) {
+			return err
+		}
+	}
+}
+
+func (a *App) tryDeclareRegistered(ctx context.Context) error {
+	if err := a.starting.take(ctx); err != nil {
+		return err
+	}
+	defer a.starting.release()
 	if !a.undeclared.Load() {
 		return nil
 	}

@@ -51,7 +51,7 @@ func (a *App) Transact(ctx context.Context, fn func(tx *Tx) error) error {
 		for _, o := range tx.sends {
 			o.via = tx.sends[0].target.Destination
 		}
-		err = a.deliver(ctx, tx.sends, deliveryFrom(ctx))
+		err = a.deliver(ctx, tx.sends)
 	}
 	if err != nil {
 		return fmt.Errorf("transact: %w", err)
@@ -65,7 +65,7 @@ func (tx *Tx) Send(to message.Destination, m *message.Message) (id string, err e
 	a, o := tx.app, new(outgoing)
 	if err = to.Validate(); err == nil {
 		ctx, op := a.telemetry.StartSend(tx.ctx, to, 1)
-		extras, _ := a.envelopeFor(ctx)
+		extras := a.envelopeFor(ctx)
 		if err = sendError(to, a.encode(o, to, m, extras, true)); err == nil {
 			op.SetID(o.id())
 		}

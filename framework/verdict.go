@@ -122,8 +122,7 @@ func (d *delivery) bury(state envelope.State, cause error) {
 
 func (d *delivery) record(state *envelope.State, err error) envelope.Failure {
 	a := d.source().app
-	// Through fmt, which survives an Error method that panics, as that of a nil pointer may.
-	failure := envelope.Failure{At: a.store.Now(), Attempt: state.Attempts, Worker: a.worker, Error: fmt.Sprint(errorOnly{err})}
+	failure := envelope.Failure{At: a.store.Now(), Attempt: state.Attempts, Worker: a.worker, Error: err.Error()}
 	if panicked, ok := errors.AsType[*handlers.PanicError](err); ok {
 		failure.Stack = panicked.Stack
 	}
@@ -133,9 +132,6 @@ func (d *delivery) record(state *envelope.State, err error) envelope.Failure {
 	details.Error, details.Stack = failure.Error, failure.Stack
 	return failure
 }
-
-// errorOnly hides any Format method of an error, so that it prints as its own text.
-type errorOnly struct{ error }
 
 func (d *delivery) logFailure(level slog.Level, msg string, failure envelope.Failure, more ...slog.Attr) {
 	s := d.source()
@@ -185,6 +181,9 @@ func (d *delivery) expire() {
 func (d *delivery) buryDamaged(cause error) {
 	if d.decide(transports.Bury, journal.Dead) {
 		d.bury(d.state, fmt.Errorf("cannot decode the message: %w", cause))
+		if _, err := envelope.DecodeState(d.stored.State); errors.Is(err, transports.ErrNewerFormat) {
+			d.newState = nil // a later release can still read it; the journal has the cause
+		}
 		d.submit()
 	}
 }

@@ -94,6 +94,27 @@ func (s signal) raise() {
 	}
 }
 
+// turn is a lock that a caller can stop waiting for. It is given in order of arrival.
+type turn chan struct{}
+
+func newTurn() turn { return make(turn, 1) }
+
+func (t turn) take(ctx context.Context) error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t turn) release() { <-t }
+
 // waitFor reports whether done was ready before ctx ended. If both are, done wins.
 func waitFor(ctx context.Context, done <-chan struct{}) bool {
 	select {

@@ -71,6 +71,7 @@ type batch struct {
 }
 
 type member struct {
+	ctx      context.Context
 	delivery scope.Delivery
 	message  *message.Message
 	err      error
@@ -91,7 +92,7 @@ func (b *batcher) Check() error {
 }
 
 func (b *batcher) OnMessage(ctx context.Context, m *message.Message) error {
-	me := &member{delivery: scope.From(ctx), message: m}
+	me := &member{ctx: ctx, delivery: scope.From(ctx), message: m}
 	if me.delivery == nil {
 		distribute(b.fn(ctx, []*message.Message{m}), []*member{me})
 		return me.err
@@ -136,7 +137,7 @@ func (b *batcher) lead(ctx context.Context, lane batchLane, led *batch) {
 	case <-ctx.Done():
 	}
 	// The batch goes on filling while it waits for a slot.
-	if slots := lane.binding.Slots(); slots != nil {
+	if slots := lane.binding.Slots(); needsSlot(ctx, scope.From(ctx)) {
 		slots <- struct{}{}
 		defer func() { <-slots }()
 	}
@@ -145,7 +146,16 @@ func (b *batcher) lead(ctx context.Context, lane batchLane, led *batch) {
 		delete(b.filling, lane)
 	}
 	b.mu.Unlock()
-	b.call(ctx, lane.binding, led.members)
+	// Messages that were lost to another worker must not take the others down with their context.
+	var live []*member
+	for _, m := range led.members {
+		if m.err = m.ctx.Err(); m.err == nil {
+			live = append(live, m)
+		}
+	}
+	if len(live) > 0 {
+		b.call(live[0].ctx, lane.binding, live)
+	}
 }
 
 func (b *batcher) call(ctx context.Context, binding scope.Binding, members []*member) {
@@ -156,16 +166,15 @@ func (b *batcher) call(ctx context.Context, binding scope.Binding, members []*me
 		ms[i], deliveries[i], call.deliveries[m.message] = m.message, m.delivery, m.delivery
 	}
 	ctx, end := binding.BeginCall(context.WithValue(ctx, scope.Key{}, call), deliveries)
-	err, returned := ctx.Err(), false
+	var err error
+	returned := false
 	defer func() {
 		if !returned {
 			err = Recovered(recover())
 		}
 		end(distribute(err, members))
 	}()
-	if err == nil {
-		err = b.fn(ctx, ms)
-	}
+	err = scope.Readable(b.fn(ctx, ms))
 	returned = true
 }
 
@@ -199,7 +208,14 @@ func callAlone(ctx context.Context, d scope.Delivery, fn func(context.Context) e
 		end(err)
 		<-slots
 	}()
-	return fn(ctx)
+	return scope.Readable(fn(context.WithValue(ctx, hasSlot{}, true)))
+}
+
+// hasSlot marks the context of a call that holds a slot, so that the handlers inside it take no second one.
+type hasSlot struct{}
+
+func needsSlot(ctx context.Context, d scope.Delivery) bool {
+	return d.Binding().Slots() != nil && ctx.Value(hasSlot{}) == nil
 }
 
 // batchCall stands in a batch function's context.

@@ -55,7 +55,12 @@ func Logger(ctx context.Context) *slog.Logger {
 }
 
 // LogHandler wraps h, so that whatever is logged with a handler's context names its message, as Logger does.
-func LogHandler(h slog.Handler) slog.Handler { return logHandler{h} }
+func LogHandler(h slog.Handler) slog.Handler {
+	if _, wrapped := h.(logHandler); wrapped {
+		return h
+	}
+	return logHandler{h}
+}
 
 type logHandler struct{ slog.Handler }
 

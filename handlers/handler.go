@@ -65,7 +65,7 @@ func (routes byType) OnMessage(ctx context.Context, m *message.Message) error {
 			return fmt.Errorf("no handler for message type %q", m.Type)
 		}
 	}
-	if d := scope.From(ctx); d != nil && d.Binding().Slots() != nil && batchSize(h) == 0 {
+	if d := scope.From(ctx); d != nil && needsSlot(ctx, d) && batchSize(h) == 0 {
 		return callAlone(ctx, d, func(ctx context.Context) error { return h.OnMessage(ctx, m) })
 	}
 	return h.OnMessage(ctx, m)

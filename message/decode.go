@@ -52,31 +52,40 @@ func decodeJSON(body []byte, v any) error {
 	if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
 		return errors.New("more follows the first value")
 	}
-	resolveNumbers(reflect.ValueOf(v), 0)
+	numberWalk{}.resolve(reflect.ValueOf(v))
 	return nil
 }
 
-// maxDecodeDepth is encoding/json's own limit. It also ends the walk in a target that points at itself.
-const maxDecodeDepth = 10000
+// numberWalk remembers the pointers and maps that it has been to, since a target may point at itself.
+type numberWalk map[visit]bool
 
-// resolveNumbers replaces each json.Number held in an interface value with a Go number.
-func resolveNumbers(v reflect.Value, depth int) {
-	if depth++; depth > maxDecodeDepth {
-		return
+type visit struct {
+	address uintptr
+	of      reflect.Type
+}
+
+// resolve replaces each json.Number held in an interface value with a Go number.
+func (w numberWalk) resolve(v reflect.Value) {
+	if kind := v.Kind(); kind == reflect.Pointer || kind == reflect.Map {
+		here := visit{v.Pointer(), v.Type()}
+		if w[here] {
+			return
+		}
+		w[here] = true
 	}
 	switch v.Kind() {
 	case reflect.Interface:
 		if number, ok := v.Interface().(json.Number); ok && v.CanSet() {
 			v.Set(reflect.ValueOf(exactNumber(number)))
 		} else {
-			resolveNumbers(v.Elem(), depth)
+			w.resolve(v.Elem())
 		}
 	case reflect.Pointer:
-		resolveNumbers(v.Elem(), depth)
+		w.resolve(v.Elem())
 	case reflect.Struct:
 		for i := range v.NumField() {
-			if field := v.Field(i); field.CanInterface() || field.Kind() == reflect.Struct {
-				resolveNumbers(field, depth)
+			if field := v.Type().Field(i); (field.IsExported() || field.Anonymous && field.Type.Kind() == reflect.Struct) && field.Tag.Get("json") != "-" {
+				w.resolve(v.Field(i))
 			}
 		}
 	case reflect.Slice, reflect.Array:
@@ -84,7 +93,7 @@ func resolveNumbers(v reflect.Value, depth int) {
 			return
 		}
 		for i := range v.Len() {
-			resolveNumbers(v.Index(i), depth)
+			w.resolve(v.Index(i))
 		}
 	case reflect.Map:
 		if isScalar(v.Type().Elem()) {
@@ -93,7 +102,7 @@ func resolveNumbers(v reflect.Value, depth int) {
 		element := reflect.New(v.Type().Elem()).Elem()
 		for entries := v.MapRange(); entries.Next(); {
 			element.SetIterValue(entries)
-			resolveNumbers(element, depth)
+			w.resolve(element)
 			v.SetMapIndex(entries.Key(), element)
 		}
 	}

@@ -10,6 +10,8 @@ type Member struct {
 	Queue Queue
 	Owner string
 	Lease time.Duration
+	// Slots is how many messages its handlers can run at once, or 0 if that is not known.
+	Slots int
 	// Info is opaque, and shows in Stats while the member lives.
 	Info []byte
 }

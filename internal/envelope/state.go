@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/onmessage/onmessage/internal/wire"
+	"github.com/onmessage/onmessage/transports"
 )
 
 // What a message keeps of its failures is bounded, since a binding may retry without limit.
@@ -96,8 +97,10 @@ func DecodeState(b []byte) (s State, err error) {
 		return s, nil
 	}
 	r := wire.NewReader(b)
-	if version := r.Byte(); version != formatVersion {
-		return s, fmt.Errorf("message state has version %d; this release reads %d", version, formatVersion)
+	if version := r.Byte(); version > formatVersion {
+		return s, fmt.Errorf("%w: message state has version %d; this release reads %d", transports.ErrNewerFormat, version, formatVersion)
+	} else if version == 0 {
+		r.Fail()
 	}
 	flags := r.Byte()
 	s.Redelivered, s.Started = flags&flagRedelivered != 0, flags&flagStarted != 0

@@ -3,6 +3,7 @@
 package routing
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -60,7 +61,7 @@ type Retention struct {
 // RetainedQueue holds what is retained for all topics that share topic's first segment, in the order sent.
 func RetainedQueue(topic message.Destination) transports.Queue {
 	first, _, _ := strings.Cut(topic.Name(), ".")
-	return transports.Queue{Destination: message.Topic(first + ".#"), Subscription: RetainedName}
+	return transports.Queue{Destination: message.Topic(cmp.Or(first, ".")), Subscription: RetainedName}
 }
 
 // Find gives the route to q, or nil.

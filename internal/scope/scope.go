@@ -3,6 +3,8 @@ package scope
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 
 	"github.com/onmessage/onmessage/message"
@@ -47,6 +49,20 @@ type Batching interface {
 // Checked is a handler that can tell at start-up that it was built wrongly.
 type Checked interface {
 	Check() error
+}
+
+// Readable gives err, or a stand-in if its methods panic, as those of a nil pointer often do.
+func Readable(err error) (readable error) {
+	if err == nil {
+		return nil
+	}
+	defer func() {
+		if recover() != nil {
+			readable = fmt.Errorf("the handler returned an error of type %T that cannot be read; is it a nil pointer?", err)
+		}
+	}()
+	_, _ = err.Error(), errors.Is(err, errors.ErrUnsupported) // which walks all that it wraps
+	return err
 }
 
 // From gives the current Delivery, or nil outside a handler.

@@ -318,10 +318,13 @@ func (e *encoder) addChanges(changes []transports.Change, outcome transports.Out
 		if !m.Damaged && m.Position.Minor%(1<<counterBits) == 0 {
 			id = m.ID[:]
 		}
-		if outcome == transports.Release && (c.State != nil || c.Due != m.Due) {
+		switch released := outcome == transports.Release; {
+		case c.State != nil && released:
 			state = encodeState(c.Due, c.State)
-		} else if c.State != nil {
+		case c.State != nil:
 			state = encodeState(m.Due, c.State)
+		case released && c.Due != m.Due:
+			state = encodeState(c.Due, nil)[1:] // one byte short, to tell it from an empty state
 		}
 		start := e.reserve(refLength, len(changes)-i)
 		e.arena = appendRef(e.arena, m)

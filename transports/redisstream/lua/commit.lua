@@ -49,6 +49,11 @@ for _, guard in ipairs(plan.guards or NONE) do
   if (call('GET', guard.key) or '') ~= guard.version then return refuse({ 'guard' }) end
 end
 
+if plan.admit then
+  local full, limit = findFull(appends, metaOf)
+  if full then return refuse({ 'full', full, limit }) end
+end
+
 local missing = { 'missing' }
 for _, append in ipairs(appends) do
   for _, q in ipairs(append.queues) do
@@ -60,11 +65,6 @@ if #missing > 1 then return refuse(missing) end
 local bodyLost = false
 eachBody(appends, function(body) bodyLost = bodyLost or call('EXISTS', body) == 0 end)
 if bodyLost then return redis.error_reply('TRYAGAIN a large body was not written') end
-
-if plan.admit then
-  local full, limit = findFull(appends, metaOf)
-  if full then return refuse({ 'full', full, limit }) end
-end
 
 local stale, index = { 'stale' }, 0
 for _, settle in ipairs(settles) do index = checkSettle(settle, index, stale) end

@@ -5,7 +5,7 @@
 local q, owner, limit, seen = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local cursors, page = { unpack(ARGV, 5) }, newPage()
 
-if not call('ZSCORE', q .. 'members', owner) then return redis.error_reply('NOTMEMBER') end
+if not call('ZSCORE', q .. 'members', owner) then return redis.error_reply('NOTMEMBER of this queue') end
 call('HSETNX', q .. 'meta', 'scanned', '1')
 local retryIn = promote(q, true)
 local paused, returned = unpack(call('HMGET', q .. 'meta', 'paused', 'returned'))

@@ -86,12 +86,12 @@ local function detach(settle, keepRecords)
   return stored
 end
 
--- A state is stored after its due time. One that is only a due time leaves the rest as it was.
+-- A state is stored after its due time. A due time with no state leaves the state as it was.
 local function writeStates(settle)
   local key, states = settle.queue .. 'states', {}
   for at = settle.first, settle.last, CHANGE do
     local state = ARGV[at + STATE]
-    if #state == DUE_BYTES then state = state .. (call('HGET', key, ARGV[at + REF]) or ''):sub(DUE_BYTES + 1) end
+    if #state == DUE_BYTES - 1 then state = '\0' .. state .. (call('HGET', key, ARGV[at + REF]) or ''):sub(DUE_BYTES + 1) end
     if state ~= '' then push(states, ARGV[at + REF], state) end
   end
   bulk('HSET', key, states)

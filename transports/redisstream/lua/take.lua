@@ -6,7 +6,7 @@ local wanted, groupSize, maxGroups = tonumber(ARGV[4]), tonumber(ARGV[5]), tonum
 local rate, burst = tonumber(ARGV[7]), tonumber(ARGV[8])
 local FIRST_REF = 9 -- if there are any, only these are taken
 
-if not call('ZSCORE', q .. 'members', owner) then return redis.error_reply('NOTMEMBER') end
+if not call('ZSCORE', q .. 'members', owner) then return redis.error_reply('NOTMEMBER of this queue') end
 local paused, scanned, nextStart = unpack(call('HMGET', q .. 'meta', 'paused', 'scanned', 'nextStart'))
 local page, entries, tried = newPage(), {}, 0
 if paused then return { 0, 'paused', 0, finishPage(q, page), entries } end
