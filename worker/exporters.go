@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -150,22 +149,20 @@ func (e *exporters) choosePropagator(names []string) (err error) {
 // shutdown flushes all signals at once. It returns in time even if an exporter ignores its context.
 func (e *exporters) shutdown(ctx context.Context) (err error) {
 	e.once.Do(func() {
-		limit := maxFlush
-		if deadline, ok := ctx.Deadline(); ok {
-			limit = min(max(time.Until(deadline), minFlush), maxFlush)
-		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+		flushing, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxFlush)
 		defer cancel()
+		leastEnd := time.Now().Add(minFlush)
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Until(leastEnd), cancel) })()
 		results := make(chan error, len(e.stops))
 		for _, stop := range e.stops {
-			go func() { results <- stop(ctx) }()
+			go func() { results <- stop(flushing) }()
 		}
 		for range e.stops {
 			select {
 			case result := <-results:
 				err = errors.Join(err, result)
-			case <-ctx.Done():
-				err = errors.Join(err, fmt.Errorf("the flush took more than %v", limit.Round(time.Millisecond)))
+			case <-flushing.Done():
+				err = errors.Join(err, errors.New("the flush ran out of time"))
 				return
 			}
 		}

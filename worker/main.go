@@ -83,9 +83,7 @@ func (p *program) supervise(ctx context.Context, stop func(), signals <-chan os.
 			stopping, overdue = nil, time.After(p.config.ShutdownTimeout+overtime)
 		case <-overdue:
 			p.log.Error("shutdown is overdue: setup or an OnStop hook has not returned")
-			expired, cancel := context.WithTimeout(ctx, 0)
-			p.flush(expired)
-			cancel()
+			p.flush(ctx)
 			return exitFailed
 		case err := <-result:
 			return p.report(err)
@@ -169,7 +167,11 @@ func (p *program) report(err error) int {
 			p.log.Warn("handlers were cancelled at the shutdown deadline; their messages were handed back", "handlers", late.Cancelled)
 			continue
 		}
-		p.log.Error("worker failed", "error", err)
+		args := []any{"error", err}
+		if overrides := p.overrides.variables(true); len(overrides) > 0 {
+			args = append(args, "overrides", overrides) // a binding may be bad only with them
+		}
+		p.log.Error("worker failed", args...)
 		status = exitFailed
 	}
 	if status == exitClean {

@@ -1,0 +1,157 @@
+package worker
+
+import (
+	"context"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/onmessage/onmessage/framework"
+)
+
+const secret = "s3cr3t"
+
+func testLogger(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
+
+func closeAtEnd(t *testing.T, app *framework.App) {
+	t.Cleanup(func() { assert.NoError(t, app.Shutdown(context.Background())) })
+}
+
+var goodSettings = vars{
+	"ONMESSAGE_URL": "sqlite::memory:", "ONMESSAGE_NAMESPACE": "shop", "ONMESSAGE_LEASE": "500ms",
+	"ONMESSAGE_SHUTDOWN_TIMEOUT": "1m", "ONMESSAGE_DEDUP_WINDOW": "1h", "ONMESSAGE_JOURNAL_SIZE": "1.5GiB",
+	"ONMESSAGE_TRACE_LINKS": "true", "ONMESSAGE_LOG_LEVEL": "WARN", "ONMESSAGE_LOG_FORMAT": "Text",
+	"ONMESSAGE_HTTP_ADDR": ":8080", "KUBERNETES_SERVICE_HOST": "kubernetes.invalid",
+}
+
+func TestEveryVariableIsRead(t *testing.T) {
+	goodSettings.set(t)
+	s, err := load(nil)
+	require.NoError(t, err)
+	assert.Equal(t, framework.Config{
+		Lease: 500 * time.Millisecond, ShutdownTimeout: time.Minute, DedupWindow: time.Hour, JournalBytes: 3 << 29, LinkSpans: true,
+	}, s.config)
+	assert.Equal(t, store{url: "sqlite::memory:", namespace: "shop", variable: "ONMESSAGE_URL"}, s.store)
+	assert.Equal(t, []any{slog.LevelWarn, textFormat, ":8080"}, []any{s.logLevel, s.logFormat, s.httpAddr})
+}
+
+func TestOptionsTakeThePlaceOfVariables(t *testing.T) {
+	goodSettings.with(vars{"ONMESSAGE_URL": "nonsense"}).set(t)
+	s, err := load([]Option{WithURL("sqlite:mine.db"), WithNamespace(""), WithConfig(framework.Config{Lease: time.Hour})})
+	require.NoError(t, err)
+	assert.Equal(t, store{url: "sqlite:mine.db", namespace: "shop"}, s.store)
+	assert.Equal(t, []time.Duration{time.Hour, time.Minute}, []time.Duration{s.config.Lease, s.config.ShutdownTimeout})
+}
+
+func TestKubernetesNeedsAURL(t *testing.T) {
+	vars{"KUBERNETES_SERVICE_HOST": "kubernetes.invalid", "ONMESSAGE_URL": ""}.set(t)
+	_, err := load(nil)
+	assert.ErrorContains(t, err, "ONMESSAGE_URL must be set in Kubernetes")
+	_, err = load([]Option{WithURL("sqlite:/data/queue.db")})
+	assert.NoError(t, err)
+}
+
+func TestBadValuesNameTheirVariable(t *testing.T) {
+	for variable, values := range map[string][]string{
+		"ONMESSAGE_URL":                         {"queue.db", "kafka://user:" + secret + "@broker", ":" + secret + "@cache", secret + ":x@cache"},
+		"ONMESSAGE_NAMESPACE":                   {"two words"},
+		"ONMESSAGE_LEASE":                       {"10", "499ms", "0"},
+		"ONMESSAGE_SHUTDOWN_TIMEOUT":            {"-1s", "0s"},
+		"ONMESSAGE_DEDUP_WINDOW":                {"1d"},
+		"ONMESSAGE_JOURNAL_SIZE":                {"64", "-1MiB", "big", "15EiB"},
+		"ONMESSAGE_TRACE_LINKS":                 {"maybe"},
+		"ONMESSAGE_LOG_LEVEL":                   {"loud"},
+		"ONMESSAGE_LOG_FORMAT":                  {"xml"},
+		"ONMESSAGE_HTTP_ADDR":                   {"8080", ":99999", "http://localhost:8080"},
+		"ONMESSAGE_HANDLER_A_CONCURRENCY":       {"0", "-1", "many", "1.5"},
+		"ONMESSAGE_HANDLER_A_GLOBALCONCURRENCY": {"-1"},
+		"ONMESSAGE_HANDLER_A_MAX_ATTEMPTS":      {"0", "-2"},
+		"ONMESSAGE_HANDLER_A_MAX_BACKOFF":       {"5", "0s"},
+		"ONMESSAGE_HANDLER_A_TIMEOUT":           {"-1s"},
+		"ONMESSAGE_HANDLER_A_RATE_PER_SECOND":   {"NaN", "Inf", "-1"},
+		"ONMESSAGE_HANDLER_A_SELECTOR":          {"a = "},
+		"ONMESSAGE_HANDLER_A_QUEUE":             {"a b", "a.*"},
+		"ONMESSAGE_HANDLER_A_CONCURENCY":        {"1"},
+		"ONMESSAGE_HANDLER_CONCURRENCY":         {"1"},
+		"OTEL_TRACES_EXPORTER":                  {"pigeon"},
+		"OTEL_METRICS_EXPORTER":                 {"pigeon"},
+		"OTEL_LOGS_EXPORTER":                    {"pigeon"},
+		"OTEL_PROPAGATORS":                      {"baggage,pigeon"},
+		"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT":    {"http://user:" + secret + "%zz@collector.invalid"},
+	} {
+		t.Run(variable, func(t *testing.T) {
+			for _, value := range values {
+				t.Setenv(variable, value)
+				s, err := load(nil)
+				if err == nil {
+					_, err = prepare(t.Context(), s)
+				}
+				require.ErrorContains(t, err, variable, value)
+				assert.NotContains(t, err.Error(), secret)
+			}
+		})
+	}
+}
+
+func TestNothingIsExportedUnlessAsked(t *testing.T) {
+	vars{"OTEL_SERVICE_NAME": "shop", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}.set(t)
+	s, err := load(nil)
+	require.NoError(t, err)
+	e, err := newExporters(t.Context(), s)
+	require.NoError(t, err)
+	assert.Empty(t, e.stops)
+	assert.Zero(t, e.install(framework.Config{}), "the App stays on the global providers")
+}
+
+func TestWithoutCreate(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "absent.db")
+	t.Setenv("ONMESSAGE_URL", "sqlite:"+path)
+	_, err := Open(t.Context(), WithoutCreate())
+	assert.ErrorIs(t, err, fs.ErrNotExist)
+	assert.NoFileExists(t, path)
+}
+
+func TestEndpointsOnTheProgramsOwnServer(t *testing.T) {
+	var endpoints Endpoints
+	mux := http.NewServeMux()
+	mux.Handle("/ops/", &endpoints)
+	get := func(path string) *httptest.ResponseRecorder {
+		response := httptest.NewRecorder()
+		mux.ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
+		return response
+	}
+	assert.Equal(t, http.StatusServiceUnavailable, get("/ops/readyz").Code)
+	for range 2 { // the second App finds the first one's provider installed as the global one
+		app, err := Open(t.Context(), WithURL("sqlite::memory:"), WithEndpoints(&endpoints))
+		require.NoError(t, err)
+		send(t, app, "hello")
+		assert.Equal(t, http.StatusOK, get("/ops/readyz").Code)
+		assert.Regexp(t, `messaging_client_sent_messages_total\{.*"jobs".*\} 1\n`, get("/ops/metrics").Body.String())
+		require.NoError(t, app.Shutdown(t.Context()))
+		assert.Equal(t, http.StatusServiceUnavailable, get("/ops/readyz").Code)
+		assert.Equal(t, http.StatusOK, get("/ops/healthz").Code)
+	}
+}
+
+func TestDocsNameEverySetting(t *testing.T) {
+	page, err := os.ReadFile("../docs/configuration.md")
+	require.NoError(t, err)
+	for _, f := range append(reflect.VisibleFields(reflect.TypeFor[variables]()), reflect.VisibleFields(reflect.TypeFor[otelVariables]())...) {
+		assert.Contains(t, string(page), f.Tag.Get("env"))
+	}
+	for _, f := range reflect.VisibleFields(reflect.TypeFor[framework.Config]()) {
+		assert.Contains(t, string(page), "`"+f.Name+"`")
+	}
+	for field := range bindingFields {
+		assert.Contains(t, string(page), "`"+field+"`")
+	}
+}
