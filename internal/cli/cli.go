@@ -14,10 +14,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/onmessage/onmessage/internal/cli/display"
+	"github.com/onmessage/onmessage/internal/cli/program"
 )
 
 // Main runs the command line of this process, and gives its exit status.
 func Main() int {
+	if program.IsWatchdog() {
+		return program.Watch()
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // so that a second signal ends the process
@@ -49,7 +53,7 @@ type cli struct {
 	out *bufio.Writer
 
 	url, namespace string
-	json           bool
+	json, yes      bool
 	// began says that the command line was accepted.
 	began bool
 }
@@ -83,8 +87,11 @@ Exit status: 0 done, 1 failed, 2 wrong call.`,
 			root.AddCommand(cmd)
 		}
 	}
-	group("Send and handle:", c.sendCommand())
-	group("Look:", c.listCommand())
+	group("Send and handle:", c.sendCommand(), c.receiveCommand(), c.runCommand())
+	group("Look:", c.listCommand(), c.browseCommand(), c.tailCommand(), c.traceCommand(), c.workersCommand(), c.schedulesCommand())
+	group("Operate:", c.createCommand(), c.deleteCommand(), c.purgeCommand(), c.moveCommand(), c.replayCommand(), c.cancelCommand(),
+		c.pauseCommand(), c.resumeCommand(), c.deadCommand())
+	group("Check:", c.doctorCommand(), c.benchCommand())
 	return root
 }
 

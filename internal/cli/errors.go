@@ -21,6 +21,9 @@ const (
 	exitUsage
 )
 
+// errOutputClosed ends a command quietly, because its reader has left.
+var errOutputClosed = errors.New("standard output is closed")
+
 // usageError is a wrong call.
 type usageError struct{ error }
 
@@ -39,7 +42,7 @@ func asUsage(err error) error {
 // exit reports err and gives the exit status.
 func (c *cli) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	// A connection to the store can be a broken pipe too, so it counts only if the output failed with it.
-	if outErr := c.out.Flush(); err == nil || isClosedPipe(outErr) && errors.Is(err, outErr) {
+	if outErr := c.out.Flush(); err == nil || errors.Is(err, errOutputClosed) || isClosedPipe(outErr) && errors.Is(err, outErr) {
 		return exitDone
 	}
 	text := strings.TrimSpace(err.Error())

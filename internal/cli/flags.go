@@ -145,3 +145,19 @@ func (c *cli) onTarget(cmd *cobra.Command, fn func(ctx context.Context, t framew
 	})
 	return cmd
 }
+
+func selectorFlag(cmd *cobra.Command, to *string) {
+	flag(cmd, to, "selector", func(text string) (string, error) {
+		// An unset shell variable must not turn "these" into "all".
+		if strings.TrimSpace(text) == "" {
+			return "", errors.New("it is empty; leave the flag out to mean all")
+		}
+		return parseSelector(text)
+	}, "only messages that this JMS `SELECTOR` matches")
+}
+
+// parseID gives an id as the output spells it.
+func parseID(text string) (string, error) {
+	id, err := transports.ParseID(text)
+	return id.String(), asUsage(err)
+}

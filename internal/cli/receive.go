@@ -1,0 +1,173 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/cli/display"
+)
+
+// largestTake bounds the messages that are held while they are printed.
+const largestTake = 1024
+
+// taking is the flags that receive and tail share.
+type taking struct {
+	count    int
+	timeout  time.Duration
+	selector string
+}
+
+func newTaking(cmd *cobra.Command) *taking {
+	t := new(taking)
+	flag(cmd, &t.count, "count", positive(parseCount), "stop after `N` messages")
+	flag(cmd, &t.timeout, "timeout", positive(parseDuration), "stop once none has come for this `DURATION`")
+	selectorFlag(cmd, &t.selector)
+	return t
+}
+
+// each hands batches to use until the count, the timeout or the end of ctx. Batches start at one message and double,
+// so that a reader who wants only a few is not given many.
+func (t *taking) each(ctx context.Context, r *framework.Receiver, use func([]*framework.Delivery) error) error {
+	for taken, size := 0, 1; ctx.Err() == nil && (t.count == 0 || taken < t.count); size = min(2*size, largestTake) {
+		if t.count > 0 {
+			size = min(size, t.count-taken)
+		}
+		batch, err := t.next(ctx, r, size)
+		switch timedOut := errors.Is(err, context.DeadlineExceeded); {
+		case timedOut && taken == 0 && t.count > 0:
+			return fmt.Errorf("no message came within %v", t.timeout)
+		case timedOut || errors.Is(err, context.Canceled):
+			return nil
+		case err == nil:
+			err = use(batch)
+		}
+		if taken += len(batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *taking) next(ctx context.Context, r *framework.Receiver, size int) ([]*framework.Delivery, error) {
+	if t.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, t.timeout)
+		defer cancel()
+	}
+	return r.ReceiveBatch(ctx, size)
+}
+
+func acknowledge(ctx context.Context, app *framework.App, batch []*framework.Delivery) error {
+	ctx, cancel := lingering(ctx)
+	defer cancel()
+	err := app.Transact(ctx, func(tx *framework.Tx) error {
+		for _, d := range batch {
+			tx.Ack(d)
+		}
+		return nil
+	})
+	if !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	for _, d := range batch { // a broker without transactions
+		if err := d.Ack(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *cli) receiveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "receive DEST",
+		Short: "Take messages: print each body, then acknowledge it",
+		Long: `Take messages: print each body, then acknowledge it. What could not be printed
+stays in the queue. It runs until --count, --timeout or an interrupt, and fails
+if it was given a --count and no message came.
+
+A file or a pipe gets each body as it is, with a newline added if it ends in
+none. On a terminal, control characters are shown as escapes.`,
+		Example: `  onmessage receive orders --count 1 --timeout 5s
+  onmessage receive orders --timeout 1s --json > orders.jsonl
+  onmessage receive thumbnails --count 1 --raw > photo.png`,
+		Args: takes("DEST"),
+	}
+	take := newTaking(cmd)
+	raw := cmd.Flags().Bool("raw", false, "add no newline after a body")
+	return c.onTarget(cmd, func(ctx context.Context, t framework.Target, _ []string) error {
+		if *raw && c.json {
+			return usagef("--raw cannot go with --json")
+		}
+		// Receiving declares a queue, as any consumer does, but not a subscription.
+		return c.withApp(ctx, access(t.Destination.IsQueue()), func(app *framework.App) error {
+			if t.Destination.IsQueue() {
+				c.warnOfSlip(ctx, app.Admin(), t)
+			}
+			receiver, err := app.Admin().Receiver(ctx, t, take.selector)
+			if err != nil {
+				return err
+			}
+			pipe := watchPipe(c.stdout.File())
+			err = take.each(ctx, receiver, func(batch []*framework.Delivery) error {
+				printed, printErr := c.deliver(ctx, pipe, batch, t, *raw)
+				if err := acknowledge(ctx, app, batch[:printed]); err != nil {
+					return fmt.Errorf("%s printed but not acknowledged, and may come again: %w", display.Count(printed, "message"), err)
+				}
+				return printErr
+			})
+			return cmp.Or(receiver.Close(), err)
+		})
+	})
+}
+
+// warnOfSlip speaks up before a command waits on a name that is probably mistyped.
+func (c *cli) warnOfSlip(ctx context.Context, admin *framework.Admin, t framework.Target) {
+	_, err := admin.Resolve(ctx, t)
+	if missing, ok := errors.AsType[*framework.NotFoundError](err); ok {
+		if similar, found := similarTarget(missing); found && similar.Destination.IsTopic() != t.Destination.IsTopic() ||
+			found && !similar.Destination.Matches(t.Destination) && !t.Destination.Matches(similar.Destination) {
+			c.notef("onmessage: %v yet. Did you mean %v?", missing, similar)
+		}
+	}
+}
+
+// deliver prints a batch, and counts the messages that have reached the reader in full.
+func (c *cli) deliver(ctx context.Context, pipe *pipeWatch, batch []*framework.Delivery, t framework.Target, raw bool) (int, error) {
+	var text bytes.Buffer
+	ends := make([]int, len(batch))
+	for i, d := range batch {
+		switch {
+		case c.json:
+			line, err := jsonLine(recordOf(d.Message, t.Subscription))
+			if err != nil {
+				return 0, err
+			}
+			text.WriteString(line)
+		case c.stdout.Terminal:
+			text.WriteString(display.Text(d.Text()))
+		default:
+			text.Write(d.Body)
+		}
+		if !raw && !c.json && !bytes.HasSuffix(d.Body, []byte("\n")) {
+			text.WriteByte('\n')
+		}
+		ends[i] = text.Len()
+	}
+	written, err := c.stdout.Write(text.Bytes())
+	if err != nil && !isClosedPipe(err) {
+		return 0, err
+	}
+	if unread := pipe.awaitRead(ctx); unread > 0 || err != nil {
+		whole, _ := slices.BinarySearch(ends, written-unread+1)
+		return whole, errOutputClosed
+	}
+	return len(batch), nil
+}
