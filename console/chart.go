@@ -62,9 +62,10 @@ func chartsOf(periods []framework.Period) []chart {
 		return func(p framework.Period) float64 { return float64(count(p)) / p.Step.Seconds() }
 	}
 	w := workOf(periods)
+	failedShare := float64(w.Failed) / float64(max(w.Failed+w.Acked, 1))
 	throughput := barChart(periods, chart{Title: "Throughput", Headline: number(w.Acked) + " handled", Empty: "Nothing was handled"},
 		series{Name: "handled", Class: "good", value: perSecond(func(p framework.Period) int64 { return p.Acked })})
-	failures := barChart(periods, chart{Title: "Failures", Headline: percent(queueRow{Work: w}.FailureShare()) + " of attempts", Empty: "No failures"},
+	failures := barChart(periods, chart{Title: "Failures", Headline: percent(failedShare) + " of attempts", Empty: "No failures"},
 		series{Name: "failed", Class: "warn", value: perSecond(func(p framework.Period) int64 { return p.Failed })},
 		series{Name: "dead", Class: "bad", value: perSecond(func(p framework.Period) int64 { return p.Dead })})
 	return []chart{

@@ -24,6 +24,9 @@ type picture struct {
 	Hidden int
 }
 
+// Fits reports whether the picture stays legible when it is shrunk to the page's width. A wider one scrolls.
+func (p picture) Fits() bool { return p.Width <= 7*(nodeWidth+columnGap) }
+
 // box is a node's place. One without a node keeps a lane free for an edge.
 type box struct {
 	Node         *flowNode

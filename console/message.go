@@ -44,7 +44,12 @@ type messageView struct {
 
 type field struct{ Name, Value, Type string }
 
-const maxErrorsShown = 30
+const (
+	maxErrorsShown  = 30
+	maxEffectsShown = 100
+)
+
+func (v messageView) ShownEffects() []string { return v.Effects[:min(len(v.Effects), maxEffectsShown)] }
 
 func (c *Console) trace(ctx context.Context, id string, withBodies bool) (*framework.Trace, error) {
 	if _, err := transports.ParseID(id); err != nil {

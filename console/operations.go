@@ -73,6 +73,10 @@ type plan struct {
 
 func (p *plan) Everywhere() bool { return p.Target == framework.Target{} }
 
+func (p *plan) WholeTopic() bool {
+	return p.Target.Destination.IsTopic() && p.Target.Subscription == ""
+}
+
 func (p *plan) Narrowed() bool {
 	return len(p.Selection.IDs) > 0 || p.Selection.Selector != "" || p.Selection.Cause != ""
 }

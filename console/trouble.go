@@ -82,12 +82,12 @@ func (r queueRow) Status() trouble {
 	return trouble{Label: "Healthy", Tone: toneGood}
 }
 
-// FailureShare is the part of recent attempts that failed.
-func (r queueRow) FailureShare() float64 {
-	if r.Work == nil || r.Work.Failed == 0 {
-		return 0
+// Trend is the series of the row's small chart.
+func (r queueRow) Trend() []float64 {
+	if r.Work == nil {
+		return nil
 	}
-	return float64(r.Work.Failed) / float64(r.Work.Failed+r.Work.Acked)
+	return r.Work.Handled
 }
 
 func queueRows(s *snapshot, a activity) []queueRow {

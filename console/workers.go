@@ -1,7 +1,6 @@
 package console
 
 import (
-	"slices"
 	"time"
 
 	"github.com/onmessage/onmessage/framework"
@@ -67,7 +66,7 @@ func (v schedulesView) Late(s framework.ScheduleInfo) bool {
 func (c *Console) schedulesPage(r *request) (*page, error) {
 	listed := c.readings.schedules.get(only{}, r.patience(), inOneCall(c.admin.Schedules))
 	v := schedulesView{readAt: listed.At}
-	v.Schedules, v.Pager = pageOf(r, slices.Clip(listed.Value), schedulesPerPage)
+	v.Schedules, v.Pager = pageOf(r, listed.Value, schedulesPerPage)
 	return &page{template: "schedules", Title: "Schedules", Section: "schedules", Live: r.With(), Pending: listed.Outdated, View: v}, listed.Err
 }
 
