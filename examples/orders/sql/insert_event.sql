@@ -1,0 +1,1 @@
+INSERT OR IGNORE INTO events (order_id, kind, cents) VALUES (?, ?, ?);

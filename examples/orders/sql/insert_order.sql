@@ -1,0 +1,1 @@
+INSERT INTO orders (id, customer, item, cents, address, status) VALUES (?, ?, ?, ?, ?, 'placed');

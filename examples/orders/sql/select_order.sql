@@ -1,0 +1,1 @@
+SELECT id, customer, item, cents, address, status FROM orders WHERE id = ?;

@@ -1,0 +1,1 @@
+SELECT position, body FROM outbox ORDER BY position LIMIT 100;
