@@ -112,12 +112,14 @@ func (p *program) run(ctx context.Context, stop func(), setup setupFunc) error {
 		return unlessStopped(ctx, err)
 	}
 	app.Go(func(running context.Context) error {
-		p.started(app)
 		<-running.Done()
 		stop()
 		return nil
 	})
 	if err = callSetup(ctx, setup, app); err == nil {
+		err = p.start(ctx, app)
+	}
+	if err == nil {
 		return app.Run(ctx)
 	}
 	err = unlessStopped(ctx, err)
@@ -147,7 +149,20 @@ func callSetup(ctx context.Context, setup setupFunc, app *framework.App) (err er
 	return nil
 }
 
-func (p *program) started(app *framework.App) {
+func (p *program) start(ctx context.Context, app *framework.App) error {
+	timeout := firstStartTimeout
+	err := untilReachable(ctx, p.log, func() error {
+		try, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		err := app.Start(try)
+		if try.Err() != nil {
+			timeout = min(2*timeout, lastStartTimeout)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	if p.endpoints != nil {
 		p.endpoints.starting.Store(false)
 	}
@@ -157,6 +172,7 @@ func (p *program) started(app *framework.App) {
 	}
 	store := app.Store()
 	p.log.Info("worker started", "system", store.System, "store", store.Address, "namespace", store.Namespace, "bindings", bindings)
+	return nil
 }
 
 // report logs how the App ended, and gives the exit status.

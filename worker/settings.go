@@ -81,7 +81,7 @@ func (v variables) fillIn(c framework.Config) framework.Config {
 
 func (v variables) store(o options) (store, error) {
 	s := store{
-		url:           cmp.Or(o.url, v.URL, defaultURL),
+		url:           strings.TrimSpace(cmp.Or(o.url, v.URL, defaultURL)), // a secret's file often ends in a newline
 		namespace:     cmp.Or(o.namespace, v.Namespace, transports.DefaultNamespace),
 		withoutCreate: o.withoutCreate,
 	}

@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	"github.com/onmessage/onmessage/transports"
+	"github.com/onmessage/onmessage/transports/redisstream"
 	"github.com/onmessage/onmessage/transports/sqlite"
+	"github.com/onmessage/onmessage/transports/watermill"
 )
 
 const knownSchemes = "sqlite:, redis://, rediss://, redis+cluster://, redis+sentinel://, amqp://, amqps:// or watermill+redis://"
@@ -35,7 +37,11 @@ func (s store) opener() (opener, error) {
 	if match == nil {
 		return nil, errors.New("the store's URL must begin with " + knownSchemes)
 	}
-	switch match[1] {
+	switch strings.ToLower(match[1]) {
+	case "redis", "rediss", "redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel":
+		return s.openRedis, nil
+	case "amqp", "amqps", "watermill+redis", "watermill+rediss":
+		return s.openWatermill, nil
 	}
 	return nil, fmt.Errorf("the store's URL has the unknown scheme %q; it must begin with %s", match[1], knownSchemes)
 }
@@ -58,4 +64,12 @@ func (s store) openSQLite(ctx context.Context, log *slog.Logger) (transports.Tra
 		opts = append(opts, sqlite.WithoutCreate())
 	}
 	return sqlite.Open(ctx, s.url, opts...)
+}
+
+func (s store) openRedis(ctx context.Context, log *slog.Logger) (transports.Transport, error) {
+	return redisstream.Open(ctx, s.url, redisstream.WithNamespace(s.namespace), redisstream.WithLogger(log))
+}
+
+func (s store) openWatermill(ctx context.Context, log *slog.Logger) (transports.Transport, error) {
+	return watermill.Open(ctx, s.url, watermill.WithNamespace(s.namespace), watermill.WithLogger(log))
 }
