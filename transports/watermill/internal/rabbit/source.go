@@ -1,0 +1,87 @@
+package rabbit
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/onmessage/onmessage/transports"
+	"github.com/onmessage/onmessage/transports/watermill/internal/core"
+)
+
+// source consumes one queue, through one session after another.
+type source struct {
+	backend *Backend
+	place   core.Place
+	wake    func()
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	mu      sync.Mutex
+	session *session
+}
+
+func (b *Backend) openSource(ctx context.Context, p core.Place, _ core.Role, wake func()) (core.Source, error) {
+	if err := b.Declare(ctx, p); err != nil {
+		return nil, err
+	}
+	life, stop := context.WithCancel(b.life)
+	s := &source{backend: b, place: p, wake: wake, stop: stop, stopped: make(chan struct{})}
+	if !b.spawn(func() { s.run(life) }) {
+		stop()
+		return nil, transports.ErrClosed
+	}
+	return s, nil
+}
+
+func (s *source) run(ctx context.Context) {
+	defer close(s.stopped)
+	err := s.consume(ctx)
+	for failures := 0; core.Sleep(ctx, core.Pause(failures)); failures++ {
+		if failures == 0 {
+			s.backend.log.Warn("consuming from RabbitMQ stopped; trying again", "queue", queueOf(s.place), "error", err)
+		}
+		began := time.Now()
+		if err = s.backend.declare(s.place); err == nil {
+			if err = s.consume(ctx); time.Since(began) > time.Second {
+				failures = -1
+			}
+		}
+	}
+}
+
+func (s *source) consume(ctx context.Context) error {
+	ch, err := s.backend.consuming.channel()
+	if err != nil {
+		return err
+	}
+	current := newSession(ch, queueOf(s.place), s.wake)
+	s.setSession(current)
+	defer s.setSession(nil)
+	s.wake() // a session asks for nothing before a Take
+	return current.serve(ctx)
+}
+
+func (s *source) setSession(current *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.session = current
+}
+
+func (s *source) Take(limit int) []core.Arrival {
+	s.mu.Lock()
+	current := s.session
+	s.mu.Unlock()
+	if current == nil {
+		return nil
+	}
+	return current.take(limit)
+}
+
+func (s *source) Close(ctx context.Context) {
+	s.stop()
+	select {
+	case <-s.stopped:
+	case <-ctx.Done():
+	}
+}
