@@ -12,7 +12,7 @@ func defaultSections() []section {
 		{title: headlineTitle, rounds: 3, rows: headlineRows(),
 			note: "256-byte bodies, 64 workers, handlers that do nothing. Redis keeps nothing on disk; " +
 				"JetStream is a work queue on file; sqlite (onmessage) and River sync every commit."},
-		{title: "Features", rounds: 3, rows: featureRows(),
+		{title: "Features", rounds: 3, rows: append(featureRows(), watermillRows()...),
 			note: "The column plain is onmessage without the row's feature."},
 		{title: "Resources", rounds: 1, rows: resourceRows()},
 	}
@@ -89,6 +89,15 @@ func featureRows() []row {
 			among(besidePlain(func(w *workload) { w.traced = false }), atLeast(0.95, rate, plainLabel)),
 		rateRow("tracing at 1% sampling, drain", drain, workload{traced: true, sampling: 0.01}),
 		rateRow("tracing at 100% sampling, drain", drain, workload{traced: true, sampling: 1}),
+	}
+}
+
+func watermillRows() []row {
+	return []row{
+		rateRow("a Watermill Router on the bridge, drain", drain, workload{}).
+			among(enter(routerOnBridge, routerOnWatermill), atLeast(3, rate, watermillRedis.name)),
+		rateRow("the transport over watermill-redisstream, drain", drain, workload{}).
+			among(enter(onmessageOverWatermill, watermillRedis), atLeast(0.9, rate, watermillRedis.name)),
 	}
 }
 

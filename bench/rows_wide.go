@@ -121,10 +121,10 @@ func strainRows() []row {
 	}
 }
 
-// sqliteRows are the feature rows again. The larger ones would take minutes there, and tracing is the same on any store.
+// sqliteRows are the feature rows again. Tracing is the same on any store, and so is left out.
 func sqliteRows() (rows []row) {
 	for _, r := range featureRows() {
-		if r.entrants[0].label != onRedis.name || r.load.traced || r.load.parked > 0 {
+		if r.load.traced {
 			continue
 		}
 		r.name = "SQLite: " + r.name

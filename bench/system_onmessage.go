@@ -31,9 +31,9 @@ type onmessageClient struct {
 
 func openTransport(ctx context.Context, at address) (transports.Transport, error) {
 	if at.File != "" {
-		return sqlite.Open(ctx, at.URL)
+		return sqlite.Open(ctx, at.URL, sqlite.WithLogger(errorLog))
 	}
-	return redisstream.Open(ctx, at.URL)
+	return redisstream.Open(ctx, at.URL, redisstream.WithLogger(errorLog))
 }
 
 func dialOnmessage(ctx context.Context, at address, w workload) (client, error) {
