@@ -1,0 +1,105 @@
+// Package apptest runs tests of Apps against each real store: a SQLite file, and a Redis that all tests share.
+package apptest
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/onmessage/onmessage/internal/testserver"
+	"github.com/onmessage/onmessage/transports"
+	"github.com/onmessage/onmessage/transports/redisstream"
+	"github.com/onmessage/onmessage/transports/sqlite"
+)
+
+// parallelTests is more than there are cores, since these tests mostly wait.
+const parallelTests = "8"
+
+var (
+	sharedRedis *testserver.Redis
+	namespaces  atomic.Int64
+	quiet       = slog.New(slog.DiscardHandler)
+)
+
+// Main is a package's TestMain. It starts the shared Redis, and fails the run if a goroutine is left at the end.
+func Main(m *testing.M) {
+	if err := run(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) error {
+	if err := flag.Set("test.parallel", parallelTests); err != nil { // the command line, parsed later, still wins
+		return err
+	}
+	dir, err := os.MkdirTemp("", "apptest")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if sharedRedis, err = testserver.LaunchRedis(dir); err != nil {
+		return err
+	}
+	status := m.Run()
+	sharedRedis.Stop()
+	if status != 0 {
+		return fmt.Errorf("tests ended with status %d", status)
+	}
+	return goleak.Find()
+}
+
+// Store is one test's own store, which any number of Apps may share.
+type Store struct {
+	t    *testing.T
+	open func(ctx context.Context) (transports.Transport, error)
+	// Client gives an App that never starts, for sending and administration.
+	Client func() *App
+}
+
+// Each runs test in parallel on every kind of store.
+func Each(t *testing.T, test func(t *testing.T, s *Store)) {
+	t.Parallel()
+	for name, opener := range map[string]func(*testing.T) func(context.Context) (transports.Transport, error){
+		"sqlite": sqliteOpener, "redis": redisOpener,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := &Store{t: t, open: opener(t)}
+			s.Client = sync.OnceValue(func() *App { return s.App() })
+			test(t, s)
+		})
+	}
+}
+
+func sqliteOpener(t *testing.T) func(context.Context) (transports.Transport, error) {
+	url := "sqlite:" + filepath.Join(t.TempDir(), "onmessage.db")
+	return func(ctx context.Context) (transports.Transport, error) {
+		return sqlite.Open(ctx, url, sqlite.WithLogger(quiet))
+	}
+}
+
+func redisOpener(*testing.T) func(context.Context) (transports.Transport, error) {
+	namespace := fmt.Sprint("test-", namespaces.Add(1))
+	return func(ctx context.Context) (transports.Transport, error) {
+		return redisstream.Open(ctx, sharedRedis.URL(), redisstream.WithNamespace(namespace), redisstream.WithLogger(quiet))
+	}
+}
+
+// Transport opens the store below any App, to plant what no App would write.
+func (s *Store) Transport() transports.Transport {
+	s.t.Helper()
+	transport, err := s.open(s.t.Context())
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { _ = transport.Close() })
+	return transport
+}
