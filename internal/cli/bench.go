@@ -133,6 +133,9 @@ func (b *bench) measure(ctx context.Context) error {
 	if _, err := awaitArrival(ctx, arrived, &handled); err != nil {
 		return err
 	}
+	if err := b.awaitAcknowledged(ctx); err != nil {
+		return err
+	}
 	drain := measured("drain", b.concurrency, backlog, began)
 	latency, err := b.latency(ctx, arrived, &handled)
 	if err != nil {
@@ -176,6 +179,16 @@ func awaitArrival(ctx context.Context, arrived <-chan time.Time, handled *atomic
 				return time.Time{}, fmt.Errorf("no message reached the handler for %v", benchStall)
 			}
 		}
+	}
+}
+
+func (b *bench) awaitAcknowledged(ctx context.Context) error {
+	for {
+		sum, err := totals(ctx, b.app.Admin(), framework.Target{Destination: b.queue})
+		if err != nil || sum.Running == 0 {
+			return err
+		}
+		pause(ctx, time.Millisecond)
 	}
 }
 

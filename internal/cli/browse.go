@@ -145,7 +145,6 @@ func totals(ctx context.Context, admin *framework.Admin, t framework.Target) (su
 	queues, err := admin.Describe(ctx, t)
 	for _, q := range queues {
 		sum.Waiting, sum.Running, sum.Delayed, sum.Dead = sum.Waiting+q.Waiting, sum.Running+q.Running, sum.Delayed+q.Delayed, sum.Dead+q.Dead
-		sum.Workers += q.Workers
 	}
 	return sum, err
 }

@@ -75,7 +75,7 @@ func diagnose(err error) framework.Finding {
 	f := framework.Finding{Check: "reachability", Level: transports.Problem, Detail: err.Error()}
 	switch _, missing := errors.AsType[noStoreError](err); {
 	case missing:
-		f.Level, f.Advice = transports.Warning, "A worker or a send creates it. If the store is elsewhere, name it with --url or ONMESSAGE_URL."
+		f.Level, f.Advice = transports.Warning, noStoreAdvice
 	case errors.Is(err, transports.ErrNewerFormat):
 		f.Check, f.Advice = "version", "A later release wrote this store, and it was left untouched. Upgrade onmessage."
 	case errors.Is(err, transports.ErrUnreachable), errors.Is(err, context.DeadlineExceeded):

@@ -53,6 +53,9 @@ func (c *cli) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	if missing, ok := errors.AsType[*framework.NotFoundError](err); ok {
 		c.notef("%s", suggestTarget(missing))
 	}
+	if _, missing := errors.AsType[noStoreError](err); missing {
+		c.notef("%s", noStoreAdvice)
+	}
 	if _, wrongCall := errors.AsType[usageError](err); wrongCall {
 		c.notef("Run '%s --help' for usage.", cmd.CommandPath())
 		return exitUsage
@@ -67,7 +70,7 @@ func (c *cli) notef(format string, args ...any) {
 
 // nearest gives the index of the candidate that typed is most likely a slip for, or -1.
 func nearest(typed string, candidates []string) int {
-	best, bestDistance := -1, min(len(typed)/3+1, 3)+1
+	best, bestDistance := -1, min(len(typed)/3, 2)+1
 	for i, candidate := range candidates {
 		if d := levenshtein.ComputeDistance(strings.ToLower(typed), strings.ToLower(candidate)); d < bestDistance {
 			best, bestDistance = i, d

@@ -137,11 +137,18 @@ func (c *cli) onTarget(cmd *cobra.Command, fn func(ctx context.Context, t framew
 	_ = cmd.RegisterFlagCompletionFunc("subscription", c.completeSubscription)
 	cmd.ValidArgsFunction = c.completeDestinations(1)
 	cmd.RunE = c.action(func(ctx context.Context, args []string) error {
+		if cmd.Flags().Changed("subscription") && *subscription == "" {
+			return usagef("--subscription is empty; leave the flag out to mean all")
+		}
 		t, err := parseTarget(args[0], *subscription)
 		if err != nil {
 			return err
 		}
-		return fn(ctx, t, args[1:])
+		err = fn(ctx, t, args[1:])
+		if _, missing := errors.AsType[noStoreError](err); missing {
+			return fmt.Errorf("cannot find %v: %w", t, err)
+		}
+		return err
 	})
 	return cmd
 }

@@ -35,7 +35,7 @@ func (h *headers) addFlags(cmd *cobra.Command) {
 	flag(cmd, &m.Priority, "priority", parsePriority, "`N` from -4 to 5; higher goes first")
 	flag(cmd, &h.delay, "delay", parseDuration, "deliver it after this `DURATION`")
 	flag(cmd, &m.DeliverAt, "deliver-at", parseTime, "deliver it at this `TIME`")
-	flag(cmd, &h.ttl, "ttl", parseDuration, "let it expire this `DURATION` after the send")
+	flag(cmd, &h.ttl, "ttl", positive(parseDuration), "let it expire this `DURATION` after the send")
 	flag(cmd, &m.ExpiresAt, "expires-at", parseTime, "let it expire at this `TIME`")
 	cmd.MarkFlagsMutuallyExclusive("delay", "deliver-at")
 	cmd.MarkFlagsMutuallyExclusive("ttl", "expires-at")

@@ -25,17 +25,21 @@ func watchPipe(f *os.File) *pipeWatch {
 	return &pipeWatch{fd: int(f.Fd())}
 }
 
-// awaitRead waits for the pipe to empty. If the reader leaves first, it gives the bytes that were never read.
+// awaitRead waits for the pipe to empty. If the reader leaves first, or ctx ends, it gives the bytes that were not read.
 func (p *pipeWatch) awaitRead(ctx context.Context) (unread int) {
-	wait := 20 * time.Microsecond
-	for began := time.Now(); !p.off; p.off = time.Since(began) > pipePatience || ctx.Err() != nil {
+	const longestWait = 20 * time.Millisecond
+	wait, lastRead := 20*time.Microsecond, time.Now()
+	for ; !p.off; p.off = time.Since(lastRead) > pipePatience {
 		events, timeout := []unix.PollFd{{Fd: int32(p.fd)}}, unix.NsecToTimespec(int64(wait))
 		_, _ = unix.Ppoll(events, &timeout, nil)
-		unread, err := unix.IoctlGetInt(p.fd, unix.TIOCINQ)
-		if err != nil || unread == 0 || events[0].Revents&unix.POLLERR != 0 {
-			return unread
+		left, err := unix.IoctlGetInt(p.fd, unix.TIOCINQ)
+		if err != nil || left == 0 || events[0].Revents&unix.POLLERR != 0 || ctx.Err() != nil && wait == longestWait {
+			return left
 		}
-		wait = min(2*wait, 10*time.Millisecond)
+		if left != unread {
+			unread, lastRead = left, time.Now()
+		}
+		wait = min(2*wait, longestWait)
 	}
 	return 0
 }

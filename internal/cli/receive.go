@@ -132,8 +132,8 @@ none. On a terminal, control characters are shown as escapes.`,
 func (c *cli) warnOfSlip(ctx context.Context, admin *framework.Admin, t framework.Target) {
 	_, err := admin.Resolve(ctx, t)
 	if missing, ok := errors.AsType[*framework.NotFoundError](err); ok {
-		if similar, found := similarTarget(missing); found && similar.Destination.IsTopic() != t.Destination.IsTopic() ||
-			found && !similar.Destination.Matches(t.Destination) && !t.Destination.Matches(similar.Destination) {
+		similar, found := similarTarget(missing)
+		if overlaps := similar.Destination.Matches(t.Destination) || t.Destination.Matches(similar.Destination); found && !overlaps {
 			c.notef("onmessage: %v yet. Did you mean %v?", missing, similar)
 		}
 	}

@@ -24,7 +24,11 @@ const (
 )
 
 // noStoreError says that the database file does not exist yet.
-type noStoreError struct{ error }
+type noStoreError struct{ path string }
+
+func (e noStoreError) Error() string { return "the database " + e.path + " does not exist" }
+
+const noStoreAdvice = "A worker or a send creates it; --url or ONMESSAGE_URL names another store."
 
 func (c *cli) open(ctx context.Context, mode access) (*framework.App, error) {
 	options := []worker.Option{worker.WithLogger(slog.New(warnings{to: c.stderr}))}
@@ -38,8 +42,8 @@ func (c *cli) open(ctx context.Context, mode access) (*framework.App, error) {
 		options = append(options, worker.WithoutCreate())
 	}
 	app, err := worker.Open(ctx, options...)
-	if mode == existing && errors.Is(err, fs.ErrNotExist) {
-		return nil, noStoreError{err}
+	if file, ok := errors.AsType[*fs.PathError](err); ok && mode == existing && file.Op == "stat" && errors.Is(err, fs.ErrNotExist) {
+		return nil, noStoreError{file.Path}
 	}
 	return app, err
 }
@@ -65,7 +69,7 @@ func (c *cli) withAdmin(ctx context.Context, fn func(admin *framework.Admin) err
 func (c *cli) listing(ctx context.Context, fn func(admin *framework.Admin) error) error {
 	err := c.withAdmin(ctx, fn)
 	if _, missing := errors.AsType[noStoreError](err); missing {
-		c.hintf("Nothing yet: %v\nA worker or a send creates it; --url or ONMESSAGE_URL names another store.", err)
+		c.hintf("Nothing yet: %v.\n%s", err, noStoreAdvice)
 		return nil
 	}
 	return err

@@ -123,7 +123,7 @@ func narrate(t *framework.Trace, e framework.TraceEvent) string {
 	add(e.Wait > 0, "waited "+display.Duration(e.Wait))
 	add(e.Duration > 0, "ran "+display.Duration(e.Duration))
 	add(e.Due.After(e.At) && e.Event != string(framework.Delayed), "again in "+display.Duration(e.Due.Sub(e.At)))
-	add(e.Detail != "", e.Detail)
+	add(e.Detail != "", strings.TrimPrefix(e.Detail, e.Event+" "))
 	text := strings.Join(parts, ", ")
 	switch {
 	case e.Destination.IsZero():

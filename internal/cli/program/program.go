@@ -82,11 +82,12 @@ func (r *Runner) Run(ctx context.Context, call Call) error {
 	return err
 }
 
-// lastWords begins with a whole line if it can, so that failures of one kind read the same.
+// lastWords gives the last line, and then the whole tail if there is more. Dead letters are grouped by their first
+// line, and a program's last one says more than "Traceback" does.
 func lastWords(tail *circbuf.Buffer) string {
 	text := strings.TrimSpace(strings.ToValidUTF8(tail.String(), "\ufffd"))
-	if _, rest, found := strings.Cut(text, "\n"); found && tail.TotalWritten() > tail.Size() {
-		return rest
+	if i := strings.LastIndexByte(text, '\n'); i >= 0 {
+		return strings.TrimSpace(text[i+1:]) + "\n" + text
 	}
 	return text
 }

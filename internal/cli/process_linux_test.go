@@ -1,0 +1,134 @@
+package cli_test
+
+import (
+	"bufio"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/onmessage/onmessage/internal/testserver"
+)
+
+// command prepares the real program, which finds its store in the environment.
+func (s store) command(args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(s.Context(), testserver.BuildBinary(s, "../../cmd/onmessage"), args...)
+	cmd.Env = append(os.Environ(), "ONMESSAGE_URL="+s.url)
+	return cmd
+}
+
+// unread runs a command whose reader has already left, and requires a quiet success.
+func (s store) unread(stdin string, args ...string) {
+	r, w, err := os.Pipe()
+	require.NoError(s, err)
+	require.NoError(s, r.Close())
+	defer w.Close()
+	var stderr output
+	cmd := s.command(args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), w, &stderr
+	require.NoError(s, cmd.Run(), "%v: %s", args, &stderr)
+	if args[0] != "run" {
+		assert.Empty(s, stderr.String())
+	}
+}
+
+func TestAClosedPipeEndsQuietlyAndLosesNothing(t *testing.T) {
+	s := newStore(t)
+	s.unread(strings.Join(numbered(3000), "\n"), "send", "q", "--lines")
+	s.unread("", "browse", "q")
+	s.unread("", "list", "--watch")
+	s.unread("", "receive", "q")
+	s.unread("", "run", "q", "--", "cat")
+	assert.Equal(t, 3000, s.count("q", "waiting"))
+}
+
+func TestReceiveHandsBackWhatThePipesReaderLeftUnread(t *testing.T) {
+	s := newStore(t)
+	s.sendLines("q", numbered(9))
+	cmd := s.command("receive", "q")
+	pipe, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	for _, want := range []byte("0\n1\n") { // byte by byte, as a shell reads
+		got := make([]byte, 1)
+		_, err := pipe.Read(got)
+		require.NoError(t, err)
+		require.Equal(t, want, got[0])
+	}
+	require.NoError(t, pipe.Close())
+	require.NoError(t, cmd.Wait())
+	assert.Equal(t, numbered(9)[2:], s.bodies("q"))
+}
+
+func TestAFullDiskIsAFailure(t *testing.T) {
+	s := newStore(t)
+	s.ok("send", "q", "x")
+	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	require.NoError(t, err)
+	defer full.Close()
+	for _, command := range []string{"browse", "receive"} {
+		assert.Equal(t, 1, s.call(t.Context(), nil, full, new(output), command, "q"))
+	}
+	assert.Equal(t, 1, s.count("q", "waiting"))
+}
+
+func isRunning(pid string) bool {
+	stat, err := os.ReadFile("/proc/" + pid + "/stat")
+	return err == nil && !strings.Contains(string(stat), ") Z ")
+}
+
+func TestRunLeavesNoProcessBehind(t *testing.T) {
+	// The program itself, a child that ignores SIGTERM, and one in a session of its own.
+	const script = `trap '' TERM; sleep 600 & child=$!; setsid sleep 600 & echo $$ $child $! > "$0.new"; mv "$0.new" "$0"; `
+	for name, c := range map[string]struct {
+		flags  []string
+		then   string
+		signal syscall.Signal
+	}{
+		"exit":     {then: "exit 0"},
+		"timeout":  {flags: []string{"--timeout", "1s", "--max-attempts", "1"}, then: "wait"},
+		"shutdown": {then: "wait", signal: syscall.SIGTERM},
+		"SIGKILL":  {then: "wait", signal: syscall.SIGKILL},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, file := newStore(t), filepath.Join(t.TempDir(), "pids")
+			s.ok("send", "q", "x")
+			cmd := s.command(append(append([]string{"run", "q"}, c.flags...), "--", "sh", "-c", script+c.then, file)...)
+			cmd.Env = append(cmd.Env, "ONMESSAGE_SHUTDOWN_TIMEOUT=100ms")
+			require.NoError(t, cmd.Start())
+			var pids []string
+			s.await("the program", func() bool {
+				text, _ := os.ReadFile(file)
+				pids = strings.Fields(string(text))
+				return len(pids) == 3
+			})
+			require.NoError(t, cmd.Process.Signal(c.signal))
+			for _, pid := range pids {
+				s.await("the end of process "+pid, func() bool { return !isRunning(pid) })
+			}
+			if c.signal == 0 {
+				require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
+			}
+			assert.Equal(t, c.signal != syscall.SIGKILL, cmd.Wait() == nil)
+		})
+	}
+}
+
+func TestSIGTERMLetsAProgramFinish(t *testing.T) {
+	s, gate := newStore(t), filepath.Join(t.TempDir(), "gate")
+	s.ok("send", "q", "x")
+	cmd := s.command("run", "q", "--", "sh", "-c", `echo started; until [ -e "$0" ]; do sleep 0.01; done`, gate)
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	require.True(t, bufio.NewScanner(stdout).Scan())
+	require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, os.WriteFile(gate, nil, 0o600))
+	require.NoError(t, cmd.Wait())
+	assert.Equal(t, 1, s.count("q", "acked"))
+}
