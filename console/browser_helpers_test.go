@@ -1,0 +1,123 @@
+package console_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/onmessage/onmessage/internal/apptest"
+)
+
+// chromium is one tab of a real browser.
+type chromium struct {
+	ctx context.Context
+	mu  sync.Mutex
+	// complaints are uncaught exceptions and breaches of the content security policy.
+	complaints []string
+}
+
+func startChromium(t *testing.T) *chromium {
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.DisableGPU, chromedp.StartTimeout(time.Minute), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+	)
+	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
+	ctx, quit := chromedp.NewContext(allocator)
+	require.NoError(t, chromedp.Do(ctx), "the tests need Chromium on PATH; make test installs it")
+	c, messages := &chromium{ctx: ctx}, chromedp.Console(ctx)
+	var listening sync.WaitGroup
+	listening.Go(func() {
+		for m, err := range messages {
+			if err != nil {
+				return
+			}
+			if m.IsException() || m.Source == "security" {
+				c.mu.Lock()
+				c.complaints = append(c.complaints, m.String())
+				c.mu.Unlock()
+			}
+		}
+	})
+	t.Cleanup(func() {
+		quit()
+		release()
+		listening.Wait()
+	})
+	return c
+}
+
+// tab drives the browser for one test.
+type tab struct {
+	*site
+	browser *chromium
+}
+
+func (c *chromium) visit(s *site) *tab {
+	b := &tab{s, c}
+	b.do(chromedp.EmulateViewport(1280, 900))
+	s.t.Cleanup(func() {
+		b.do(chromedp.Navigate("about:blank"))
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		assert.Empty(s.t, c.complaints)
+		c.complaints = nil
+	})
+	return b
+}
+
+func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.browser.ctx, apptest.Patience)
+	defer cancel()
+	require.NoError(b.t, chromedp.Do(ctx, steps...))
+}
+
+func (b *tab) open(path string) {
+	b.t.Helper()
+	b.do(chromedp.Navigate(b.base + path))
+}
+
+// holds evaluates a condition. It is false while a page loads.
+func (b *tab) holds(condition string) bool {
+	ctx, cancel := context.WithTimeout(b.browser.ctx, apptest.Patience)
+	defer cancel()
+	holds, err := chromedp.Run(ctx, chromedp.Evaluate[bool](`document.readyState === "complete" && Boolean(`+condition+`)`))
+	return err == nil && holds
+}
+
+func (b *tab) until(format string, args ...any) {
+	b.t.Helper()
+	condition := fmt.Sprintf(format, args...)
+	apptest.Until(b.t, condition, func() bool { return b.holds(condition) })
+}
+
+func (b *tab) shows(text string) {
+	b.t.Helper()
+	b.until(`document.body.innerText.includes(%q)`, text)
+}
+
+func (b *tab) keys(keys string) {
+	b.t.Helper()
+	b.do(chromedp.KeyEvent(keys))
+}
+
+// typeInto sends real key presses, which unlike a click cannot miss when live content moves.
+func (b *tab) typeInto(selector, keys string) {
+	b.t.Helper()
+	b.until(`(element => (element.focus(), element === document.activeElement))(document.querySelector(%q))`, selector)
+	b.keys(keys)
+}
+
+func (b *tab) press(selector string) {
+	b.t.Helper()
+	b.typeInto(selector, kb.Enter)
+}

@@ -1,0 +1,144 @@
+package console_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"html"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/onmessage/onmessage/console"
+	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/handlers"
+	"github.com/onmessage/onmessage/internal/apptest"
+	"github.com/onmessage/onmessage/message"
+)
+
+func TestEmptyPagesSayWhatToDo(t *testing.T) {
+	s := newSite(t, memoryApp(t), console.Config{})
+	for path, advice := range map[string]string{
+		"": "onmessage send", "flow": "Start a worker", "dead": "nothing to do", "workers": "worker.Main", "schedules": "app.Schedule", "jobs": "Retry or drop",
+	} {
+		assert.Equal(t, http.StatusOK, s.await(path, advice).status, path)
+	}
+}
+
+func TestBadInputIsExplained(t *testing.T) {
+	s := newSite(t, memoryApp(t), console.Config{})
+	s.send(orders, message.Text("hello"))
+	for path, want := range map[string]string{
+		"queue?q=missing": "does not exist", "queue?q=a+b": "only letters", "queue?q=%zz": "invalid URL escape", "message?id=12": "not a message id",
+		"queue?q=orders&selector=a+%3D": "selector", "queue?q=orders&state=lost": "none of waiting", "queue?q=orders&after=x": "not a cursor",
+		"preview?op=melt&all=1": "not an operation", "preview?op=drop&q=orders": "nothing is selected", "nothing": "No such page",
+	} {
+		s.await(path, want)
+	}
+	for path, want := range map[string]string{
+		"limit?q=orders&depth=-1": "whole number", "run?op=retry&q=orders&all=1&pace=NaN": "the pace is", "send?to=orders&priority=9": "Priority is 9",
+		"send?to=orders&delay=soon": "like 30s", "send?to=orders&properties=region": "NAME=VALUE", "create?kind=topic&name=news": "give it a subscription",
+		"send?to=orders&content-type=application/json&body={": "not JSON", "tail?from=a+b": "only letters",
+	} {
+		a := s.post(path, nil)
+		assert.Contains(t, a.text(), want, path)
+		assert.Equal(t, 4, a.status/100, path)
+	}
+	assert.Contains(t, s.post("send", url.Values{"to": {"a b"}, "body": {"long in the typing"}}).text(), "long in the typing")
+	assert.EqualValues(t, 1, s.info(ordersQueue).Entered)
+}
+
+func TestOverviewPutsTroubleFirstAndPages(t *testing.T) {
+	s := newSite(t, memoryApp(t), console.Config{})
+	for i := range 60 {
+		require.NoError(t, s.app.Admin().Create(t.Context(), framework.Target{Destination: message.Queue(fmt.Sprintf("calm-%02d", i))}, framework.CreateOptions{}))
+	}
+	s.send(message.Queue("unattended"), message.Text("hello"))
+	s.bury(orders, message.Text("declined"))
+	_, table, _ := strings.Cut(s.await("", "2 of 62 queues need attention", "1–50 of 62").text(), "Queues and subscriptions")
+	assert.Regexp(t, `unattended No worker .* orders (New d|D)ead letters .* calm-00 Idle`, table)
+	assert.NotContains(t, table, "calm-59")
+	s.await("?page=99", "calm-59")
+	assert.NotContains(t, s.await("?filter=CALM-5", "calm-59").text(), "calm-00")
+	s.await("flow?page=2", "49–62 of 62")
+}
+
+func TestBrowsingPagesWithASelector(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, store *apptest.Store) {
+		s := newSite(t, store.Client().App, console.Config{})
+		ms := texts(60, "body-%02d")
+		for i, m := range ms {
+			m.Properties = map[string]any{"odd": i%2 == 1}
+		}
+		s.send(orders, ms...)
+		first := s.await("queue?q=orders&selector=odd", "body-01", "body-39", "Next")
+		assert.NotContains(t, first.text(), "body-02")
+		next := regexp.MustCompile(`rel="next" href="\./([^"]*)#messages`).FindStringSubmatch(first.html)[1]
+		assert.NotContains(t, s.await(html.UnescapeString(next), "body-41", "body-59").text(), "body-39")
+		s.awaitCounts(60, 0)
+	})
+}
+
+func TestHistoryFillsTheChartsTheMapAndTheTimeline(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, store *apptest.Store) {
+		client := store.Client()
+		client.Create(framework.Target{Destination: message.Topic("paid.*"), Subscription: "mail"}, framework.CreateOptions{})
+		worker := store.Worker(framework.Binding{Queue: "orders", Backoff: time.Millisecond}, func(ctx context.Context, m *message.Message) error {
+			if m.Attempt == 1 {
+				return errors.New("bank is busy")
+			}
+			return handlers.SendOnAck(ctx, message.Topic("paid.eu"), message.Text("receipt"))
+		})
+		id := client.Put(orders, message.Text("hello"))
+		client.AwaitCounts(ordersQueue, apptest.Counts{Acked: 1})
+		worker.Stop()
+
+		s := newSite(t, client.App, console.Config{})
+		s.await("queue?q=orders", "1 handled", "50% of attempts", "p95")
+		flow := s.await("flow", "orders", "paid.*", "mail")
+		apptest.Until(t, "the send is drawn", func() bool { return strings.Contains(s.get("flow").html, `class="edge sent"`) })
+		assert.Contains(t, flow.html, `class="edge copy"`)
+		effect := client.Trace(id).Effects[0]
+		s.await("find?q="+url.QueryEscape("level=INFO id="+strings.ToLower(id)), "failed attempt 1", "acked attempt 2", "bank is busy", "Led to "+effect)
+		s.await("message?id="+effect, "Caused by "+id, "receipt")
+	})
+}
+
+func TestALargeBodyIsLeftInTheStore(t *testing.T) {
+	store := &watchedStore{Transport: memoryStore(t)}
+	s := newSite(t, appOn(t, store), console.Config{})
+	body := bytes.Repeat([]byte("<p>0123456789</p"), message.MaxBodyBytes/16)
+	id := s.send(orders, &message.Message{Body: body, ContentType: "text/html"})[0]
+	s.await("queue?q=orders", "16 MiB")
+	s.await("message?id="+id, "This body is large")
+	assert.Zero(t, store.bodies.Load())
+
+	assert.Less(t, len(s.await("message?body=load&id="+id, "<p>0123456789", "the first 32 KiB").html), 100_000)
+	download := s.get("body?id=" + id)
+	assert.True(t, download.html == string(body), "the download differs from the body")
+	assert.Equal(t, "application/octet-stream", download.header.Get("Content-Type"))
+	assert.Contains(t, download.header.Get("Content-Disposition"), "attachment")
+}
+
+func TestSendKeepsHeadersAndTypes(t *testing.T) {
+	s := newSite(t, memoryApp(t), console.Config{})
+	sent := s.post("send", url.Values{
+		"to": {"orders"}, "body": {"{\r\n\"n\": 1}"}, "type": {"order"}, "priority": {"2"}, "key": {"ada"},
+		"properties": {"n=3\r\nshare=0.5\r\n\r\nrush=true\r\nzip=\"123\"\r\nagent=007\r\nsum=a=b"},
+	})
+	assert.Contains(t, sent.text(), "Message sent")
+	for m, err := range s.app.Admin().Browse(t.Context(), ordersQueue, framework.BrowseOptions{}) {
+		require.NoError(t, err)
+		assert.Equal(t, []any{"{\n\"n\": 1}", message.ContentTypeJSON, "order", 2, "ada"}, []any{m.Text(), m.ContentType, m.Type, m.Priority, m.Key})
+		assert.Equal(t, map[string]any{"n": int64(3), "share": 0.5, "rush": true, "zip": "123", "agent": "007", "sum": "a=b"}, m.Properties)
+		assert.Contains(t, s.post("cancel?confirm=yes&id="+m.ID, nil).text(), "cancelled")
+	}
+	assert.EqualValues(t, 1, s.info(ordersQueue).Removed)
+}
