@@ -233,20 +233,24 @@ func (d *delivery) sendOnAck(ctx context.Context, to message.Destination, m *mes
 }
 
 func (d *delivery) Reply(ctx context.Context, m *message.Message) error {
-	request, ok := d.request()
+	to, correlationID, direct := d.replyAddress()
 	switch {
-	case !ok:
+	case to.IsZero():
 		return fmt.Errorf("cannot reply to message %v: it has no ReplyTo", d.stored.ID)
 	case m == nil:
 		return errors.New("cannot reply: message is nil")
 	}
 	reply := *m
-	reply.CorrelationID = cmp.Or(m.CorrelationID, request.CorrelationID, request.ID)
-	return d.sendOnAck(ctx, request.ReplyTo, &reply, true)
+	reply.CorrelationID = cmp.Or(m.CorrelationID, correlationID)
+	return d.sendOnAck(ctx, to, &reply, direct)
 }
 
-// request decodes the message afresh, since a handler may have changed its own, and reports whether it wants a reply.
-func (d *delivery) request() (m message.Message, ok bool) {
-	_, err := decodeMessage(&m, &transports.Entry{ID: d.stored.ID, Head: d.stored.Head}, d.source().queue.Destination)
-	return m, err == nil && !m.ReplyTo.IsZero()
+// replyAddress decodes the message afresh, since a handler may have changed its own. direct says that Request sent it.
+func (d *delivery) replyAddress() (to message.Destination, correlationID string, direct bool) {
+	var m message.Message
+	extras, err := envelope.DecodeHead(d.stored.Head, d.source().queue.Destination, &m)
+	if err != nil {
+		return to, "", false
+	}
+	return m.ReplyTo, cmp.Or(m.CorrelationID, d.stored.ID.String()), extras.Request
 }

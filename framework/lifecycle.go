@@ -119,7 +119,7 @@ func (a *App) startHandlers(ctx context.Context, registered []*registration) err
 		a.runners = append(a.runners, runner)
 		a.mu.Unlock()
 		a.fetching.Go(runner.feed)
-		if q := sources[i].queue; a.about.Sharded && !q.Temporary() {
+		if q := sources[i].queue; a.usesOutboxes() && !q.Temporary() {
 			a.forward(outboxOf(q.Destination)) // from the start, to take over at once from a forwarder that dies
 		}
 	}
@@ -197,6 +197,8 @@ func (a *App) shutdown(ctx context.Context) error {
 	cancel()
 
 	leaving, cancel := graceAfter(ctx, stopGrace, a.config.Lease)
+	// Closing ends the reads that a frozen store would leave hanging.
+	defer context.AfterFunc(leaving, func() { _ = a.store.Close() })()
 	if stopObserving != nil {
 		errs = append(errs, stopObserving())
 	}

@@ -31,6 +31,10 @@ type outboxes struct {
 	running map[transports.Queue]*source // nil while it opens
 }
 
+func (a *App) usesOutboxes() bool {
+	return a.about.Sharded && a.about.Features.Has(transports.Transactions)
+}
+
 func outboxOf(home message.Destination) transports.Queue {
 	if (transports.Queue{Destination: home}).Temporary() {
 		home = message.Queue(transports.ReplyPrefix)

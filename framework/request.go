@@ -74,6 +74,7 @@ func (a *App) sendRequest(ctx context.Context, to message.Destination, m *messag
 	ctx, op := a.telemetry.StartSend(ctx, to, 1)
 	defer func() { op.End(ctx, err) }()
 	extras := a.envelopeFor(ctx)
+	extras.Request = true
 	o := new(outgoing)
 	if err := a.encode(o, to, m, extras, false); err != nil {
 		return func() {}, err
@@ -108,7 +109,7 @@ func (r *replies) expect(answer chan reply, names ...string) (forget func()) {
 	}
 }
 
-// answer finds the request by the reply's cause, which is exact. Only a reply that was sent by hand, perhaps from
+// answer finds the request by the reply's cause, which is exact. Only a reply that was sent by hand, or from
 // further down a pipeline, is matched by its CorrelationID, which a later request may have used again.
 func (r *replies) answer(m *message.Message, extras envelope.Extras) {
 	r.mu.Lock()

@@ -182,12 +182,15 @@ func (r *runner) left(d *delivery) {
 func (r *runner) run(d *delivery) {
 	defer r.left(d)
 	a := r.source.app
-	if d.state.Crashes >= aloneAfterCrashes {
-		a.suspects.alone.Lock()
-		defer a.suspects.alone.Unlock()
-	} else {
-		a.suspects.alone.RLock()
-		defer a.suspects.alone.RUnlock()
+	switch floor := &a.suspects.floor; {
+	case d.state.Crashes < aloneAfterCrashes:
+		floor.enter()
+		defer floor.leave()
+	case floor.clear(a.fetching.ctx, a.config.Lease):
+		defer floor.reopen()
+	default:
+		d.postpone(a.config.Lease)
+		return
 	}
 	if a.fetching.ctx.Err() != nil || d.Err() != nil {
 		d.handBack()

@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 	"time"
 
-	"github.com/onmessage/onmessage/internal/gather"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
 )
@@ -19,39 +16,8 @@ const (
 	MaxBatchBytes    = 512 << 20
 )
 
-const (
-	// sendTimeout is the longest that a send waits for the store, or for room.
-	sendTimeout = 30 * time.Second
-	// commitWeight bounds a gathered commit, so that it holds the store for a few milliseconds. A message weighs 1
-	// for each queue that it goes to, and 1 more for each bytesPerWeight.
-	commitWeight   = 1024
-	bytesPerWeight = 2 << 10
-	// With two commits of sends in flight, one is being encoded while the store works on the other.
-	sendsInFlight = 2
-)
-
-// lanes gather the round trips of one shard, or of the whole store if it is not sharded.
-type lanes struct {
-	sends   *gather.Gatherer[*sendRequest]
-	settles *gather.Gatherer[*delivery]
-	loads   *gather.Gatherer[*bodyLoad]
-}
-
-func (a *App) lanesOf(shard transports.Shard) *lanes {
-	if !a.about.Sharded {
-		shard = 0
-	}
-	l, ok := a.lanes.Load(shard)
-	if !ok {
-		l, _ = a.lanes.LoadOrStore(shard, &lanes{
-			sends: gather.New(sendsInFlight, commitWeight, func(r *sendRequest) int { return r.weight }, a.flushSends),
-			// One at a time, so that what a binding sends on acknowledgement keeps its order.
-			settles: gather.New(1, commitWeight, (*delivery).weight, a.flushSettles),
-			loads:   gather.New(loadsInFlight, loadBytes, (*bodyLoad).weight, a.flushLoads),
-		})
-	}
-	return l.(*lanes)
-}
+// sendTimeout is the longest that a send waits for the store, or for room.
+const sendTimeout = 30 * time.Second
 
 // Send returns once the message is stored. It never changes m, and is safe from any number of goroutines.
 // It waits for a store that is away, or a queue that is full, until ctx ends and for 30 s at most.
@@ -183,67 +149,4 @@ func (a *App) commitBy(ctx context.Context, deadline time.Time, c *change) (tran
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	return a.commit(ctx, c)
-}
-
-// sendRequest is a send that shares a commit with others.
-type sendRequest struct {
-	ctx    context.Context
-	sends  []*outgoing
-	weight int
-	result transports.Result
-	done   chan error
-	timer  *time.Timer
-}
-
-var sendRequests = sync.Pool{New: func() any {
-	return &sendRequest{done: make(chan error, 1), timer: time.NewTimer(sendTimeout)}
-}}
-
-func shareCommit(ctx context.Context, lane *gather.Gatherer[*sendRequest], sends []*outgoing, weight int) (transports.Result, error) {
-	r := sendRequests.Get().(*sendRequest)
-	r.ctx, r.sends, r.weight, r.result = ctx, sends, weight, transports.Result{}
-	r.timer.Reset(sendTimeout)
-	lane.Add(r)
-	select {
-	case err := <-r.done:
-		result := r.result
-		r.ctx, r.sends = nil, nil
-		r.timer.Stop()
-		sendRequests.Put(r)
-		return result, err
-	case <-ctx.Done():
-		return transports.Result{}, ctx.Err()
-	case <-r.timer.C:
-		return transports.Result{}, fmt.Errorf("%w for %v: %w", transports.ErrUnreachable, sendTimeout, context.DeadlineExceeded)
-	}
-}
-
-// flushSends commits requests together. Those that meet a full queue are taken out, to wait by themselves.
-func (a *App) flushSends(requests []*sendRequest) {
-	ctx, cancel := context.WithTimeout(a.storing.ctx, sendTimeout)
-	defer cancel()
-	requests = slices.DeleteFunc(requests, func(r *sendRequest) bool { return r.ctx.Err() != nil })
-	for len(requests) > 0 {
-		c := &change{home: requests[0].sends[0].shard, sends: make([]*outgoing, 0, len(requests))}
-		c.Admit = true
-		for _, r := range requests {
-			c.sends = append(c.sends, r.sends...)
-		}
-		result, err := a.commit(ctx, c)
-		if err != nil && a.storing.ctx.Err() != nil {
-			err = ErrClosed
-		}
-		blocked := func(r *sendRequest) bool {
-			return slices.ContainsFunc(r.sends, func(o *outgoing) bool { return slices.Contains(o.routed, result.Full) })
-		}
-		all := err != nil || !result.Refused() || !slices.ContainsFunc(requests, blocked)
-		requests = slices.DeleteFunc(requests, func(r *sendRequest) bool {
-			if !all && !blocked(r) {
-				return false
-			}
-			r.result = result
-			r.done <- err
-			return true
-		})
-	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/onmessage/onmessage/internal/journal"
 	"github.com/onmessage/onmessage/transports"
@@ -20,8 +22,7 @@ const (
 
 // suspects lines up the messages that may be killing their workers. They wait here, outside their pools.
 type suspects struct {
-	// alone is shared by every running handler, and taken outright by a message that must run alone.
-	alone sync.RWMutex
+	floor floor
 
 	mu      sync.Mutex
 	busy    bool
@@ -66,6 +67,67 @@ func (s *suspects) handBackWaiting() {
 	s.mu.Unlock()
 	for _, w := range waiting {
 		w.delivery.handBack()
+	}
+}
+
+// floor is shared by every running handler of an App, and cleared for a message that must run alone.
+// Only the suspect whose turn it is clears it.
+type floor struct {
+	running atomic.Int64
+	closed  atomic.Pointer[closure]
+	// failures counts the tries in a row that found it still busy.
+	failures int
+}
+
+type closure struct {
+	emptied  signal
+	reopened chan struct{}
+}
+
+func (f *floor) enter() {
+	for {
+		f.running.Add(1)
+		c := f.closed.Load()
+		if c == nil {
+			return
+		}
+		f.leave()
+		<-c.reopened
+	}
+}
+
+func (f *floor) leave() {
+	if f.running.Add(-1) == 0 {
+		if c := f.closed.Load(); c != nil {
+			c.emptied.raise()
+		}
+	}
+}
+
+// clear keeps new handlers out and waits for the running ones. One of those may be waiting for a new one, so it
+// gives up after a while, which doubles until even the slowest handlers fit in it.
+func (f *floor) clear(ctx context.Context, patience time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, patience<<min(f.failures, 10))
+	defer cancel()
+	c := &closure{newSignal(), make(chan struct{})}
+	for f.closed.Store(c); f.running.Load() > 0; {
+		if !waitFor(ctx, c.emptied) {
+			f.failures++
+			f.reopen()
+			return false
+		}
+	}
+	f.failures = 0
+	return true
+}
+
+func (f *floor) reopen() { close(f.closed.Swap(nil).reopened) }
+
+// postpone hands the message back for a while, and spends nothing.
+func (d *delivery) postpone(wait time.Duration) {
+	if d.interrupt() {
+		d.due = storeMillis(d.source().app.store.Now().Add(wait))
+		d.submit()
 	}
 }
 

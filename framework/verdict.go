@@ -111,9 +111,10 @@ func (d *delivery) bury(state envelope.State, cause error) {
 	d.logFailure(slog.LevelError, "the message is now a dead letter", failure)
 
 	s := d.source()
-	if request, ok := d.request(); ok && (transports.Queue{Destination: request.ReplyTo}).Temporary() {
-		o := new(outgoing)
-		if s.app.encode(o, request.ReplyTo, message.Text(failure.Error), envelope.Extras{Cause: d.stored.ID, Answers: true, Failure: true}, true) == nil {
+	if to, correlationID, direct := d.replyAddress(); (transports.Queue{Destination: to}).Temporary() {
+		o, reply := new(outgoing), message.Text(failure.Error)
+		reply.CorrelationID = correlationID
+		if s.app.encode(o, to, reply, envelope.Extras{Cause: d.stored.ID, Answers: direct, Failure: true}, true) == nil {
 			o.via = s.queue.Destination
 			d.onAck = []*outgoing{o}
 		}

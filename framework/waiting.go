@@ -69,11 +69,21 @@ func either(ctx, other context.Context) (context.Context, context.CancelFunc) {
 // graceAfter gives a context that ends grace after ctx does, or from now if it already has. A limit other than 0
 // ends it after that long at the latest.
 func graceAfter(ctx context.Context, grace, limit time.Duration) (context.Context, context.CancelFunc) {
+	// A real deadline where one is known, since a network read ends on that and not on a cancellation.
+	if ctx.Err() != nil {
+		return context.WithTimeout(context.WithoutCancel(ctx), grace)
+	}
+	if limit > 0 {
+		limit = max(limit, grace)
+	}
+	if deadline, ok := ctx.Deadline(); ok && (limit == 0 || time.Until(deadline)+grace < limit) {
+		limit = max(time.Until(deadline), 0) + grace
+	}
 	extended, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
 	cancelLimit := func() {}
 	if limit > 0 {
-		extended, cancelLimit = context.WithTimeout(extended, max(limit, grace))
+		extended, cancelLimit = context.WithTimeout(extended, limit)
 	}
 	return extended, func() {
 		stop()

@@ -57,6 +57,8 @@ type Description struct {
 	Address   string
 	Namespace string
 	Features  Features
+	// Serial says that commits run one at a time, so that nothing is gained by having several in flight.
+	Serial bool
 	// Sharded says that one Batch may touch only one Shard.
 	Sharded bool
 }

@@ -25,7 +25,9 @@ type Extras struct {
 	Cause transports.ID
 	// Carrier holds the propagated trace context and baggage.
 	Carrier map[string]string
-	// Answers says that this is a reply, and Cause its request.
+	// Request says that a caller of Request waits for this very message's reply.
+	Request bool
+	// Answers says that Cause is such a message, and this its reply.
 	Answers bool
 	// Failure marks a reply whose body is the error that dead-lettered its request.
 	Failure bool
@@ -49,6 +51,7 @@ const (
 	tagCarrier
 	tagAnswers
 	tagFailure
+	tagRequest
 )
 
 var knownContentTypes = []string{message.ContentTypeText, message.ContentTypeBytes, message.ContentTypeJSON}
@@ -76,6 +79,9 @@ func AppendHead(b []byte, to message.Destination, m *message.Message, x Extras) 
 	}
 	if m.NonPersistent {
 		b = append(b, tagNonPersistent)
+	}
+	if x.Request {
+		b = append(b, tagRequest)
 	}
 	if x.Answers {
 		b = append(b, tagAnswers)
@@ -184,6 +190,8 @@ func DecodeHead(head []byte, likely message.Destination, m *message.Message) (x 
 				key := r.Text()
 				x.Carrier[key] = r.Text()
 			}
+		case tagRequest:
+			x.Request = true
 		case tagAnswers:
 			x.Answers = true
 		case tagFailure:

@@ -8,7 +8,6 @@ import (
 
 // Gatherer hands items to a flush function in order, on at most a few goroutines, which exist only while there is work.
 type Gatherer[T any] struct {
-	lanes int
 	limit int
 	weigh func(T) int
 	flush func([]T)
@@ -16,11 +15,19 @@ type Gatherer[T any] struct {
 	mu      sync.Mutex
 	pending []T
 	active  int
+	lanes   int
 }
 
 // New makes a Gatherer with up to lanes flushes at once. Each gets items until they weigh limit, and at least one.
 func New[T any](lanes, limit int, weigh func(T) int, flush func([]T)) *Gatherer[T] {
 	return &Gatherer[T]{lanes: lanes, limit: limit, weigh: weigh, flush: flush}
+}
+
+// SetLanes changes how many flushes may run at once.
+func (g *Gatherer[T]) SetLanes(lanes int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.lanes = lanes
 }
 
 // Add queues items and returns at once.
@@ -72,7 +79,7 @@ func (g *Gatherer[T]) take(batch []T) []T {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	n := 0
-	for weight := 0; n < len(g.pending) && weight < g.limit; n++ {
+	for weight := 0; n < len(g.pending) && weight < g.limit && g.active <= g.lanes; n++ {
 		weight += g.weigh(g.pending[n])
 	}
 	if n == 0 {

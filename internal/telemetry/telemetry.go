@@ -4,9 +4,10 @@ package telemetry
 
 import (
 	"context"
-	"net"
+	"net/url"
 	"reflect"
 	"strconv"
+	"strings"
 	"sync"
 
 	"go.opentelemetry.io/otel"
@@ -65,9 +66,13 @@ func New(options Options) *Telemetry {
 	t.meter = meters.Meter(scopeName, metric.WithSchemaURL(semconv.SchemaURL))
 	t.instruments = newInstruments(t.meter)
 	t.common = []attribute.KeyValue{semconv.MessagingSystemNameKey.String(options.Store.System)}
-	if host, port, err := net.SplitHostPort(options.Store.Address); err == nil {
-		if number, err := strconv.Atoi(port); err == nil {
-			t.common = append(t.common, semconv.ServerAddress(host), semconv.ServerPort(number))
+	address := options.Store.Address
+	if !strings.Contains(address, "://") {
+		address = "//" + address
+	}
+	if server, err := url.Parse(address); err == nil {
+		if port, err := strconv.Atoi(server.Port()); err == nil {
+			t.common = append(t.common, semconv.ServerAddress(server.Hostname()), semconv.ServerPort(port))
 		}
 	}
 	return t

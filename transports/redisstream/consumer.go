@@ -31,6 +31,9 @@ type consumer struct {
 
 	// Only Fetch and Scan use the rest.
 	messages []transports.Stored
+	// read numbers stream entries, with a gap between fetches. So entries whose numbers follow one another
+	// were neighbours in the stream, and always will be.
+	read uint32
 	// direct says that the last script found plain messages and nothing else.
 	direct  bool
 	nextDue time.Time
@@ -91,7 +94,7 @@ func (c *consumer) Fetch(ctx context.Context, req transports.FetchRequest) (tran
 		return transports.Fetched{}, err
 	}
 	clear(c.messages)
-	c.messages = c.messages[:0]
+	c.messages, c.read = c.messages[:0], c.read+1
 	steady := c.t.life
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
@@ -147,7 +150,8 @@ func (c *consumer) take(ctx context.Context, n *node, req transports.FetchReques
 }
 
 func (c *consumer) addEntry(p transports.Position, receipt transports.Receipt, record []byte) {
-	c.messages = append(c.messages, transports.Stored{Position: p, Receipt: receipt, Owner: c.member.Owner, Status: transports.Running})
+	c.messages = append(c.messages, transports.Stored{Position: p, Receipt: receipt, Owner: c.member.Owner, Status: transports.Running, Hint: c.read})
+	c.read++
 	m := &c.messages[len(c.messages)-1]
 	c.decode(m, record, nil)
 	m.Priority, m.Key = 0, "" // whatever a stray record says, the stream is for plain messages

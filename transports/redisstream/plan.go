@@ -17,6 +17,8 @@ const (
 	// Fewer acknowledgements than this cost less to check one by one. More than maxAckRun would overflow Lua's stack.
 	minAckRun = 3
 	maxAckRun = 4000
+	// A stretch of neighbours is worth a look at the stream's head from this length on.
+	minStretch = 16
 	// argsBeforePlan counts EVALSHA, the digest, the number of keys and the key.
 	argsBeforePlan = 4
 )
@@ -49,6 +51,8 @@ type plannedAcks struct {
 	Queue       string `json:"queue"`
 	Owner       string `json:"owner"`
 	Incarnation string `json:"incarnation"`
+	// Stretches are parts of the span that have no other entry between them in the stream.
+	Stretches []span `json:"stretches,omitempty"`
 }
 
 type plannedSettle struct {
@@ -253,81 +257,4 @@ func optional(n int64) any {
 		return ""
 	}
 	return n
-}
-
-func (e *encoder) addSettle(s *transports.Settle, careful bool) {
-	queue, changes := e.keys.queue(s.Queue), s.Changes
-	if s.Outcome == transports.Ack && !careful && len(changes) >= minAckRun {
-		changes = e.addAckRuns(queue, changes)
-	}
-	// The script tells a release of held messages from the end of a delay by the first of them.
-	for len(changes) > 0 {
-		held := changes[0].Message.Receipt != 0
-		n := slices.IndexFunc(changes, func(c transports.Change) bool { return (c.Message.Receipt != 0) != held })
-		if n < 0 {
-			n = len(changes)
-		}
-		planned := plannedSettle{span: span{First: e.next()}, Queue: queue, Outcome: outcomeNames[s.Outcome]}
-		e.addChanges(changes[:n], s.Outcome)
-		planned.Last = e.next() - 1
-		e.plan.Settles, changes = append(e.plan.Settles, planned), changes[n:]
-	}
-}
-
-// addAckRuns adds the acknowledgements that need only a stream id, and gives the others.
-func (e *encoder) addAckRuns(queue string, changes []transports.Change) (others []transports.Change) {
-	e.args = slices.Grow(e.args, len(changes)+4)
-	var run *plannedAcks
-	var receipt transports.Receipt
-	for i, c := range changes {
-		m := c.Message
-		if !isStreamReceipt(m.Receipt) || m.BodyRef != "" {
-			others = append(others, c)
-			continue
-		}
-		if run == nil || m.Receipt != receipt || m.Owner != run.Owner || e.next()-run.First >= maxAckRun {
-			receipt = m.Receipt
-			e.plan.Acks = append(e.plan.Acks, plannedAcks{span{First: e.next()}, queue, m.Owner, formatReceipt(receipt)[:15]})
-			run = &e.plan.Acks[len(e.plan.Acks)-1]
-		}
-		run.Last = e.next()
-		start := e.reserve(24, len(changes)-i)
-		e.arena = appendStreamID(e.arena, m.Position)
-		e.args = append(e.args, e.arena[start:])
-	}
-	return others
-}
-
-func (e *encoder) addChanges(changes []transports.Change, outcome transports.Outcome) {
-	e.args = slices.Grow(e.args, 9*len(changes)+4)
-	// Most changes share these, and boxing them once saves an allocation each.
-	var lastReceipt transports.Receipt
-	var receipt, owner any
-	for i, c := range changes {
-		m := c.Message
-		switch {
-		case m.Receipt == 0 && m.Status == transports.Dead:
-			receipt, owner = "dead", ""
-		case m.Receipt == 0:
-			receipt, owner = "", ""
-		case m.Receipt != lastReceipt || owner != m.Owner:
-			receipt, owner = formatReceipt(m.Receipt), m.Owner
-		}
-		lastReceipt = m.Receipt
-		var id, state any = "", ""
-		if !m.Damaged && m.Position.Minor%(1<<counterBits) == 0 {
-			id = m.ID[:]
-		}
-		switch released := outcome == transports.Release; {
-		case c.State != nil && released:
-			state = encodeState(c.Due, c.State)
-		case c.State != nil:
-			state = encodeState(m.Due, c.State)
-		case released && c.Due != m.Due:
-			state = encodeState(c.Due, nil)[1:] // one byte short, to tell it from an empty state
-		}
-		start := e.reserve(refLength, len(changes)-i)
-		e.arena = appendRef(e.arena, m)
-		e.args = append(e.args, e.arena[start:], receipt, owner, id, &m.Key, &m.BodyRef, optional(m.Expires), optional(c.Due), state)
-	}
 }

@@ -85,7 +85,9 @@ func (t *target) take(name string) string {
 	return t.query.Get(name)
 }
 
-func (t *target) address() string { return strings.Join(t.hosts, ",") }
+func (t *target) address() string {
+	return strings.Join(append([]string{strings.Join(t.hosts, ",")}, t.path...), "/")
+}
 
 func (t *target) tlsConfig() (*tls.Config, error) {
 	ca, cert, key, skip := t.take("ca_file"), t.take("cert_file"), t.take("key_file"), t.take("skip_verify")

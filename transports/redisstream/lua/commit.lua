@@ -86,7 +86,7 @@ for i, run in ipairs(acks) do
 end
 
 for _, run in ipairs(acks) do
-  call('XDEL', run.queue .. 'stream', unpack(ARGV, run.first, run.last))
+  deleteAcked(run)
   call('HINCRBY', run.queue .. 'meta', 'acked', run.last - run.first + 1)
   metaOf(run.queue).settled = true
 end

@@ -22,7 +22,17 @@ if judge == '1' and deadline - time >= lease / 2 then
   for _, late in ipairs(call('ZRANGE', members, '-inf', '(' .. time, 'BYSCORE')) do forget(q, late) end
 end
 
-local _, pending = ensureGroup(q)
+local delivered, pending = ensureGroup(q)
+
+-- If someone deletes a consumer by hand, its entries are neither pending nor to come. They get an owner that is
+-- no member, and so are taken over.
+local head = call('XRANGE', q .. 'stream', '-', delivered, 'COUNT', 1)[1]
+if head and not isPending(q, head[1]) then
+  for _, entry in ipairs(call('XRANGE', q .. 'stream', '-', delivered, 'COUNT', 1000)) do
+    if not isPending(q, entry[1]) then call('XCLAIM', q .. 'stream', GROUP, 'a deleted consumer', 0, entry[1], 'FORCE', 'JUSTID') end
+  end
+end
+
 local holding, abandoned = {}, {}
 for _, consumer in ipairs(call('XINFO', 'CONSUMERS', q .. 'stream', GROUP)) do
   consumer = fieldsOf(consumer)

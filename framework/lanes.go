@@ -1,0 +1,123 @@
+package framework
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/onmessage/onmessage/internal/gather"
+	"github.com/onmessage/onmessage/transports"
+)
+
+const (
+	// commitWeight bounds a gathered commit, so that it holds the store for a few milliseconds. A message weighs 1
+	// for each queue that it goes to, and 1 more for each bytesPerWeight.
+	commitWeight   = 1024
+	bytesPerWeight = 2 << 10
+	// A near store does best with one commit of sends in flight, as large as it can be. A far one gets another for
+	// each roundTripPerCommit, so that a send does not wait out the round trip before its own.
+	roundTripPerCommit = 150 * time.Microsecond
+	maxSendsInFlight   = 8
+)
+
+// lanes gather the round trips of one shard, or of the whole store if it is not sharded.
+type lanes struct {
+	sends   *gather.Gatherer[*sendRequest]
+	settles *gather.Gatherer[*delivery]
+	loads   *gather.Gatherer[*bodyLoad]
+	// roundTrip is the shortest recent commit of sends.
+	roundTrip atomic.Int64
+}
+
+func (l *lanes) noteRoundTrip(took time.Duration) {
+	if last := time.Duration(l.roundTrip.Load()); last != 0 {
+		took = min(took, last+last/64)
+	}
+	l.roundTrip.Store(int64(took))
+	l.sends.SetLanes(min(max(int(took/roundTripPerCommit), 1), maxSendsInFlight))
+}
+
+func (a *App) lanesOf(shard transports.Shard) *lanes {
+	if !a.about.Sharded {
+		shard = 0
+	}
+	l, ok := a.lanes.Load(shard)
+	if !ok {
+		l, _ = a.lanes.LoadOrStore(shard, &lanes{
+			sends: gather.New(1, commitWeight, func(r *sendRequest) int { return r.weight }, a.flushSends),
+			// One at a time, so that what a binding sends on acknowledgement keeps its order.
+			settles: gather.New(1, commitWeight, (*delivery).weight, a.flushSettles),
+			loads:   gather.New(loadsInFlight, loadBytes, (*bodyLoad).weight, a.flushLoads),
+		})
+	}
+	return l.(*lanes)
+}
+
+// sendRequest is a send that shares a commit with others.
+type sendRequest struct {
+	ctx    context.Context
+	sends  []*outgoing
+	weight int
+	result transports.Result
+	done   chan error
+	timer  *time.Timer
+}
+
+var sendRequests = sync.Pool{New: func() any {
+	return &sendRequest{done: make(chan error, 1), timer: time.NewTimer(sendTimeout)}
+}}
+
+func shareCommit(ctx context.Context, lane *gather.Gatherer[*sendRequest], sends []*outgoing, weight int) (transports.Result, error) {
+	r := sendRequests.Get().(*sendRequest)
+	r.ctx, r.sends, r.weight, r.result = ctx, sends, weight, transports.Result{}
+	r.timer.Reset(sendTimeout)
+	lane.Add(r)
+	select {
+	case err := <-r.done:
+		result := r.result
+		r.ctx, r.sends = nil, nil
+		r.timer.Stop()
+		sendRequests.Put(r)
+		return result, err
+	case <-ctx.Done():
+		return transports.Result{}, ctx.Err()
+	case <-r.timer.C:
+		return transports.Result{}, fmt.Errorf("%w for %v: %w", transports.ErrUnreachable, sendTimeout, context.DeadlineExceeded)
+	}
+}
+
+// flushSends commits requests together. Those that meet a full queue are taken out, to wait by themselves.
+func (a *App) flushSends(requests []*sendRequest) {
+	ctx, cancel := context.WithTimeout(a.storing.ctx, sendTimeout)
+	defer cancel()
+	requests = slices.DeleteFunc(requests, func(r *sendRequest) bool { return r.ctx.Err() != nil })
+	for len(requests) > 0 {
+		c := &change{home: requests[0].sends[0].shard, sends: make([]*outgoing, 0, len(requests))}
+		c.Admit = true
+		for _, r := range requests {
+			c.sends = append(c.sends, r.sends...)
+		}
+		began := monotonic()
+		result, err := a.commit(ctx, c)
+		if err == nil && !a.about.Serial {
+			a.lanesOf(c.home).noteRoundTrip(monotonic() - began)
+		} else if err != nil && a.storing.ctx.Err() != nil {
+			err = ErrClosed
+		}
+		blocked := func(r *sendRequest) bool {
+			return slices.ContainsFunc(r.sends, func(o *outgoing) bool { return slices.Contains(o.routed, result.Full) })
+		}
+		all := err != nil || !result.Refused() || !slices.ContainsFunc(requests, blocked)
+		requests = slices.DeleteFunc(requests, func(r *sendRequest) bool {
+			if !all && !blocked(r) {
+				return false
+			}
+			r.result = result
+			r.done <- err
+			return true
+		})
+	}
+}

@@ -1,0 +1,101 @@
+package redisstream
+
+import (
+	"slices"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+func (e *encoder) addSettle(s *transports.Settle, careful bool) {
+	queue, changes := e.keys.queue(s.Queue), s.Changes
+	if s.Outcome == transports.Ack && !careful && len(changes) >= minAckRun {
+		changes = e.addAckRuns(queue, changes)
+	}
+	// The script tells a release of held messages from the end of a delay by the first of them.
+	for len(changes) > 0 {
+		held := changes[0].Message.Receipt != 0
+		n := slices.IndexFunc(changes, func(c transports.Change) bool { return (c.Message.Receipt != 0) != held })
+		if n < 0 {
+			n = len(changes)
+		}
+		planned := plannedSettle{span: span{First: e.next()}, Queue: queue, Outcome: outcomeNames[s.Outcome]}
+		e.addChanges(changes[:n], s.Outcome)
+		planned.Last = e.next() - 1
+		e.plan.Settles, changes = append(e.plan.Settles, planned), changes[n:]
+	}
+}
+
+// addAckRuns adds the acknowledgements that need only a stream id, in the stream's order, and gives the others.
+func (e *encoder) addAckRuns(queue string, changes []transports.Change) (others []transports.Change) {
+	plain := make([]*transports.Stored, 0, len(changes))
+	for _, c := range changes {
+		if isStreamReceipt(c.Message.Receipt) && c.Message.BodyRef == "" {
+			plain = append(plain, c.Message)
+		} else {
+			others = append(others, c)
+		}
+	}
+	slices.SortFunc(plain, func(x, y *transports.Stored) int { return x.Position.Compare(y.Position) })
+	e.args = slices.Grow(e.args, len(plain)+4)
+	// go-redis takes a pointer to a string as it is, where anything else would be boxed.
+	ids, ends := make([]string, len(plain)), make([]int, len(plain))
+	text := make([]byte, 0, 20*len(plain))
+	for i, m := range plain {
+		text = appendStreamID(text, m.Position)
+		ends[i] = len(text)
+	}
+	all, start := string(text), 0
+	var run *plannedAcks
+	var stretch span
+	for i, m := range plain {
+		if i == 0 || m.Receipt != plain[i-1].Receipt || m.Owner != run.Owner || e.next()-run.First >= maxAckRun {
+			e.plan.Acks = append(e.plan.Acks, plannedAcks{span: span{First: e.next()}, Queue: queue, Owner: m.Owner, Incarnation: formatReceipt(m.Receipt)[:15]})
+			run, stretch.First = &e.plan.Acks[len(e.plan.Acks)-1], e.next()
+		} else if m.Hint != plain[i-1].Hint+1 {
+			stretch.First = e.next()
+		}
+		run.Last, stretch.Last = e.next(), e.next()
+		if length := stretch.Last - stretch.First + 1; length == minStretch {
+			run.Stretches = append(run.Stretches, stretch)
+		} else if length > minStretch {
+			run.Stretches[len(run.Stretches)-1] = stretch
+		}
+		ids[i], start = all[start:ends[i]], ends[i]
+		e.args = append(e.args, &ids[i])
+	}
+	return others
+}
+
+func (e *encoder) addChanges(changes []transports.Change, outcome transports.Outcome) {
+	e.args = slices.Grow(e.args, 9*len(changes)+4)
+	// Most changes share these, and boxing them once saves an allocation each.
+	var lastReceipt transports.Receipt
+	var receipt, owner any
+	for i, c := range changes {
+		m := c.Message
+		switch {
+		case m.Receipt == 0 && m.Status == transports.Dead:
+			receipt, owner = "dead", ""
+		case m.Receipt == 0:
+			receipt, owner = "", ""
+		case m.Receipt != lastReceipt || owner != m.Owner:
+			receipt, owner = formatReceipt(m.Receipt), m.Owner
+		}
+		lastReceipt = m.Receipt
+		var id, state any = "", ""
+		if !m.Damaged && m.Position.Minor%(1<<counterBits) == 0 {
+			id = m.ID[:]
+		}
+		switch released := outcome == transports.Release; {
+		case c.State != nil && released:
+			state = encodeState(c.Due, c.State)
+		case c.State != nil:
+			state = encodeState(m.Due, c.State)
+		case released && c.Due != m.Due:
+			state = encodeState(c.Due, nil)[1:] // one byte short, to tell it from an empty state
+		}
+		start := e.reserve(refLength, len(changes)-i)
+		e.arena = appendRef(e.arena, m)
+		e.args = append(e.args, e.arena[start:], receipt, owner, id, &m.Key, &m.BodyRef, optional(m.Expires), optional(c.Due), state)
+	}
+}
