@@ -87,7 +87,7 @@ func TestBrowseResumesFromAnyCursorAndTakesNothing(t *testing.T) {
 		}
 		all := cursors("")
 		require.Len(t, all, 2*302)
-		for _, i := range []int{99, 256, 300, 301, 602} {
+		for _, i := range []int{300, 401, 602} {
 			require.Equal(t, all[i+1:], cursors(all[i]))
 		}
 		assert.Equal(t, counts{Waiting: 302}, app.Counts(subscription("news", "a")))

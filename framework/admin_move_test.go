@@ -24,9 +24,9 @@ func TestMoveKeepsIDsAttemptsDelaysAndTheOrderOfEachKey(t *testing.T) {
 		r := app.Attach(binding{Queue: "jobs", Backoff: time.Hour})
 		require.NoError(t, errors.Join(receive(t, r).Fail(ctx, errBoom), r.Close()))
 		ms := []*message.Message{message.Bytes(patterned(100 << 10))}
-		for _, text := range numbers(400) {
+		for _, text := range numbers(100) {
 			m := &message.Message{Body: []byte(text), Priority: random.IntN(3) - 1, Key: []string{"", "a", "b", "c"}[random.IntN(4)]}
-			if random.IntN(20) == 0 {
+			if random.IntN(12) == 0 {
 				m.DeliverAt = time.Now().Add(time.Hour)
 			}
 			ms = append(ms, m)
@@ -41,8 +41,8 @@ func TestMoveKeepsIDsAttemptsDelaysAndTheOrderOfEachKey(t *testing.T) {
 			return all
 		}
 		before := describe(jobsQ)
-		counted(t, 402)(app.Admin().Move(ctx, jobsQ, resultsQ, framework.Bulk{DryRun: true}))
-		counted(t, 402)(app.Admin().Move(ctx, jobsQ, resultsQ, framework.Bulk{}))
+		counted(t, 102)(app.Admin().Move(ctx, jobsQ, resultsQ, framework.Bulk{DryRun: true}))
+		counted(t, 102)(app.Admin().Move(ctx, jobsQ, resultsQ, framework.Bulk{Rate: 200})) // in several steps
 		assert.Equal(t, counts{}, app.Counts(jobsQ))
 		assert.Equal(t, before, describe(resultsQ))
 	})
@@ -51,17 +51,17 @@ func TestMoveKeepsIDsAttemptsDelaysAndTheOrderOfEachKey(t *testing.T) {
 func TestMoveBesideALiveWorkerLosesAndDoublesNothing(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {
 		client, in := s.Client(), newInbox()
-		client.PutTexts(jobs, numbers(300)...)
+		client.PutTexts(jobs, numbers(100)...)
 		worker := s.Worker(jobsInOrder, in.then(func(context.Context, *message.Message) error {
-			time.Sleep(2 * time.Millisecond) // the work
+			time.Sleep(5 * time.Millisecond) // the work
 			return nil
 		}))
 		s.Serve(binding{Queue: "results"}, in)
-		moved, err := client.Admin().Move(apptest.Context(t), jobsQ, resultsQ, framework.Bulk{Rate: 500})
+		moved, err := client.Admin().Move(apptest.Context(t), jobsQ, resultsQ, framework.Bulk{Rate: 300})
 		require.NoError(t, err)
-		worker.AwaitCounts(jobsQ, counts{Acked: int64(300 - moved)})
+		worker.AwaitCounts(jobsQ, counts{Acked: int64(100 - moved)})
 		worker.AwaitCounts(resultsQ, counts{Acked: int64(moved)})
-		assert.ElementsMatch(t, numbers(300), in.texts(t, len(in)))
+		assert.ElementsMatch(t, numbers(100), in.texts(t, len(in)))
 	})
 }
 

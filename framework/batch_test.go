@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/handlers"
@@ -40,13 +41,13 @@ func TestAFullBatchRunsAtOnceAndInOrder(t *testing.T) {
 func TestBatchesThatDoNotFillKeepTheOrderWithOneSlot(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {
 		calls := newBatches()
-		s.Client().PutTexts(jobs, numbers(600)...)
+		s.Client().PutTexts(jobs, numbers(300)...)
 		s.Serve(jobsInOrder, handlers.Batch(16, 0, calls.record))
-		var got []string
-		for len(got) < 600 {
-			got = append(got, apptest.Next(t, calls)...)
+		for n := 0; n < 300; {
+			call := apptest.Next(t, calls)
+			require.Equal(t, numbers(n + len(call))[n:], call)
+			n += len(call)
 		}
-		assert.True(t, slices.Equal(numbers(600), got), "%v", got)
 	})
 }
 

@@ -11,6 +11,9 @@ import (
 	"github.com/onmessage/onmessage/transports"
 )
 
+// plainHead is the head of a message to jobs with no headers.
+const plainHead = "\x01\x0aqueue:jobs"
+
 // plant appends an entry to jobs as no App of this release would.
 func plant(t *testing.T, app *apptest.App, entry transports.Entry) {
 	t.Helper()
@@ -49,6 +52,20 @@ func TestAMessageInANewerFormatReachesNoHandlerAndKeepsItsBytes(t *testing.T) {
 		dead := deadLetter(t, worker)
 		assert.Contains(t, dead.LastError(), "version 2")
 		assert.Equal(t, "\x02\x0aqueue:jobs+body", dead.Text())
+		assert.Empty(t, in)
+	})
+}
+
+func TestAStateInANewerFormatIsLeftUntouched(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		const newer = "\x02from a later release"
+		in := newInbox()
+		worker := s.Serve(onJobs, in)
+		plant(t, worker, transports.Entry{Head: []byte(plainHead), State: []byte(newer)})
+		worker.AwaitCounts(jobsQ, counts{Dead: 1})
+		stored, err := worker.Link.Browse(t.Context(), jobsQ, transports.Dead, nil, 1)
+		require.NoError(t, err)
+		assert.Equal(t, newer, string(stored[0].State))
 		assert.Empty(t, in)
 	})
 }

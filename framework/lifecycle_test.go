@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -127,5 +128,27 @@ func TestBindingsGetTheirDefaultsAfterOverrides(t *testing.T) {
 			{Queue: "jobs", Name: "jobs", Concurrency: 16, MaxAttempts: 25, Backoff: time.Second, MaxBackoff: 10 * time.Minute},
 			{Topic: "news", Subscription: "mail", Name: "mail", Concurrency: 16, MaxAttempts: 25, Backoff: time.Hour, MaxBackoff: time.Hour},
 		}, app.Bindings())
+	})
+}
+
+func TestRunMayFollowStartAndEndsWhenAnotherCallsShutdown(t *testing.T) {
+	apptest.InVirtualTime(t, func(t *testing.T, s *store) {
+		app := s.Worker(onJobs, returning(nil))
+		ran := apptest.Async(func() error { return app.Run(t.Context()) })
+		synctest.Wait()
+		require.Empty(t, ran)
+		app.Stop()
+		require.NoError(t, <-ran)
+	})
+}
+
+func TestABadHandlerAddedAfterStartEndsRun(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		app := s.App()
+		app.Go(func(context.Context) error {
+			app.OnMessage(binding{Topic: "news"}, returning(nil))
+			return nil
+		})
+		assert.ErrorContains(t, app.Run(apptest.Context(t)), `binding "news"`)
 	})
 }

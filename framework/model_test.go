@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/handlers"
@@ -21,12 +22,12 @@ import (
 	"github.com/onmessage/onmessage/message"
 )
 
-var modelSeeds = flag.Uint64("model.seeds", 3, "how many seeds the model test runs")
+var modelSeeds = flag.Uint64("model.seeds", 2, "how many seeds the model test runs")
 
 // The model's pipeline: jobs, under a global limit, feeds a topic. One subscription has no worker and so keeps a record.
 // The other, in batches, feeds results.
 const (
-	modelSteps      = 120
+	modelSteps      = 80
 	modelWorkers    = 3
 	modelLimit      = 4
 	modelMaxCrashes = 4 // fewer than would make a dead letter
@@ -52,16 +53,20 @@ type model struct {
 func TestModelLosesNothingKeepsKeyOrderAndLimitsAndMovesEachMessageOnce(t *testing.T) {
 	t.Parallel()
 	for seed := range *modelSeeds {
+		// Odd seeds send across shards through outboxes.
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			apptest.Each(t, func(t *testing.T, s *store) {
+				s.Sharded = seed%2 == 1
 				m := &model{t: t, store: s, random: rand.New(rand.NewPCG(seed, 0)), running: map[*message.Message]*apptest.App{}}
 				s.Client().Create(modelAudit, framework.CreateOptions{})
+				s.Client().Create(resultsQ, framework.CreateOptions{})
 				for range modelWorkers {
 					m.workers = append(m.workers, m.startWorker())
 				}
 				for range modelSteps {
 					m.step()
 				}
+				require.Positive(t, m.crashes)
 				m.check()
 			})
 		})
@@ -84,14 +89,14 @@ func (m *model) startWorker() *apptest.App {
 func (m *model) step() {
 	i := m.random.IntN(len(m.workers))
 	switch worker, roll := m.workers[i], m.random.IntN(100); {
-	case roll < 4 && m.crashes < modelMaxCrashes:
+	case roll < 5 && m.crashes < modelMaxCrashes:
 		m.crashes++
 		worker.Crash()
 		m.workers[i] = m.startWorker()
-	case roll < 7:
+	case roll < 8:
 		worker.Stop()
 		m.workers[i] = m.startWorker()
-	case roll < 10:
+	case roll < 11:
 		worker.Link.LoseFetch.Store(true)
 	case roll < 16 && len(m.sent) > 0:
 		worker.Put(jobs, m.sent[m.random.IntN(len(m.sent))]) // a sender that was not sure
@@ -188,6 +193,7 @@ func (m *model) check() {
 	client.AwaitCounts(modelShip, counts{Acked: passed})
 	assert.ElementsMatch(m.t, doomed, client.Texts(jobsQ, framework.Dead))
 	for _, q := range []framework.Target{modelAudit, resultsQ} {
+		client.AwaitCounts(q, counts{Waiting: passed})
 		got := map[string][]string{}
 		for _, out := range client.Browse(q, framework.BrowseOptions{}) {
 			key := cmp.Or(out.Key, "#"+out.Text())

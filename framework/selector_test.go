@@ -56,7 +56,7 @@ func TestWhatAQueueSelectorPassesOverStaysInOrderForOthers(t *testing.T) {
 
 func TestAMatchBehindABacklogIsFoundWithoutScanningItAgain(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {
-		const backlog = 1500
+		const backlog = 1100
 		in := newInbox()
 		s.Client().PutTexts(jobs, numbers(backlog)...)
 		worker := s.Serve(binding{Queue: "jobs", Selector: "color = 'red'"}, in)

@@ -15,6 +15,7 @@ import (
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/internal/apptest"
+	"github.com/onmessage/onmessage/internal/envelope"
 	"github.com/onmessage/onmessage/internal/routing"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
@@ -225,5 +226,25 @@ func TestAMessageThatKeepsKillingItsWorkerDiesAloneAfterSixCrashes(t *testing.T)
 		dead := deadLetter(t, client)
 		assert.Equal(t, []any{poison, 0}, []any{dead.ID, dead.Attempts})
 		assert.Contains(t, dead.LastError(), "crashed 6 times")
+	})
+}
+
+func TestAMessageThatWaitsToRunAloneDoesNotDeadlockAHandlerThatNeedsAnother(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		app, in, gate := s.App(), newInbox(), apptest.NewGate(t)
+		app.OnMessage(onJobs, returning(nil))
+		app.OnMessage(binding{Queue: "echo"}, echo)
+		app.OnMessage(binding{Queue: "results"}, in.then(func(ctx context.Context, m *message.Message) error {
+			return cmp.Or(gate.Wait(ctx), errorOf(app.Request(ctx, message.Queue("echo"), m)))
+		}))
+		app.MustStart()
+		app.PutTexts(results, "asks")
+		in.next(t)
+		plant(t, app, transports.Entry{Head: []byte(plainHead), State: (&envelope.State{Crashes: 4}).Encode()})
+		apptest.Until(t, "the suspect was fetched", func() bool { return app.Counts(jobsQ).Waiting == 0 })
+		assert.Zero(t, app.Counts(jobsQ).Acked, "it runs with nothing beside it")
+		gate.Open()
+		app.AwaitCounts(resultsQ, counts{Acked: 1})
+		app.AwaitCounts(jobsQ, counts{Acked: 1})
 	})
 }

@@ -40,7 +40,7 @@ type App struct {
 func (s *Store) App(options ...Option) *App {
 	s.t.Helper()
 	transport := s.Transport()
-	a := &App{t: s.t, Log: &Log{}, Link: &Link{Transport: transport, Inspector: transport.(transports.Inspector), t: s.t}}
+	a := &App{t: s.t, Log: &Log{}, Link: &Link{Transport: transport, Inspector: transport.(transports.Inspector), t: s.t, sharded: s.Sharded}}
 	config := framework.Config{Logger: slog.New(slog.NewTextHandler(a.Log, nil))}
 	for _, option := range options {
 		option(&config)

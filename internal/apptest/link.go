@@ -19,7 +19,8 @@ var errCut = fmt.Errorf("the link is cut: %w", transports.ErrUnreachable)
 type Link struct {
 	transports.Transport
 	transports.Inspector
-	t *testing.T
+	t       *testing.T
+	sharded bool
 
 	// Fetches counts the calls of Fetch, Scanned the messages that Scan has shown, and Stalled the calls
 	// that now wait for the link.
@@ -74,6 +75,13 @@ func (l *Link) await(ctx context.Context) error {
 	}
 }
 
+// Describe implements transports.Transport.
+func (l *Link) Describe() transports.Description {
+	about := l.Transport.Describe()
+	about.Sharded = about.Sharded || l.sharded
+	return about
+}
+
 // Now implements transports.Transport.
 func (l *Link) Now() time.Time { return l.Transport.Now().Add(time.Duration(l.Ahead.Load())) }
 
@@ -91,6 +99,9 @@ func (l *Link) Commit(ctx context.Context, b *transports.Batch) (transports.Resu
 		return transports.Result{}, err
 	}
 	l.checkNamedOnce(b)
+	if l.sharded {
+		l.checkOneShard(b)
+	}
 	return l.Transport.Commit(ctx, b)
 }
 
@@ -110,6 +121,28 @@ func (l *Link) checkNamedOnce(b *transports.Batch) {
 			}
 			named[key] = true
 		}
+	}
+}
+
+func (l *Link) checkOneShard(b *transports.Batch) {
+	shards := map[transports.Shard]bool{}
+	for _, guard := range b.Guards {
+		shards[guard.Key.Shard] = true
+	}
+	for _, settle := range b.Settles {
+		shards[settle.Queue.Shard()] = true
+	}
+	for _, appended := range b.Appends {
+		shards[appended.Shard] = true
+	}
+	for _, put := range b.Puts {
+		shards[put.Key.Shard] = true
+	}
+	for _, note := range b.Notes {
+		shards[note.Shard] = true
+	}
+	if len(shards) > 1 {
+		l.t.Errorf("one batch touches %d shards", len(shards))
 	}
 }
 

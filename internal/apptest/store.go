@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -64,6 +65,18 @@ type Store struct {
 	open func(ctx context.Context) (transports.Transport, error)
 	// Client gives an App that never starts, for sending and administration.
 	Client func() *App
+	// Sharded has the Apps made from then on treat the store as a cluster, where a commit stays in one shard.
+	Sharded bool
+}
+
+// InVirtualTime runs test on a clock that skips ahead whenever all is idle, so that hours take a moment and
+// times are exact. Its store is in memory, and private to each App.
+func InVirtualTime(t *testing.T, test func(t *testing.T, s *Store)) {
+	synctest.Test(t, func(t *testing.T) {
+		test(t, &Store{t: t, open: func(ctx context.Context) (transports.Transport, error) {
+			return sqlite.Open(ctx, "sqlite::memory:", sqlite.WithLogger(quiet))
+		}})
+	})
 }
 
 // Each runs test in parallel on every kind of store.
