@@ -27,6 +27,7 @@ type delivery struct {
 	carrier map[string]string
 	tenure  *tenure
 	group   *callGroup
+	baton   *baton
 
 	sequence            uint64
 	fetchedAt           time.Duration
@@ -48,6 +49,12 @@ type delivery struct {
 type callGroup struct {
 	scope.Group
 	unfinished atomic.Int32
+}
+
+// baton keeps a batching handler with Concurrency 1 in order, though its messages reach it on many goroutines.
+type baton struct {
+	from, to chan struct{}
+	passed   sync.Once
 }
 
 func (d *delivery) source() *source { return d.tenure.source }
@@ -182,6 +189,12 @@ func (d *delivery) String() string { return "delivery of " + d.stored.ID.String(
 
 func (d *delivery) Binding() scope.Binding { return d.source() }
 func (d *delivery) Sequence() uint64       { return d.sequence }
+
+func (d *delivery) Placed() {
+	if b := d.baton; b != nil {
+		b.passed.Do(func() { close(b.to) })
+	}
+}
 
 func (d *delivery) Group() *scope.Group {
 	if d.group == nil {

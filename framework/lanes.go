@@ -25,9 +25,10 @@ const (
 
 // lanes gather the round trips of one shard, or of the whole store if it is not sharded.
 type lanes struct {
-	sends   *gather.Gatherer[*sendRequest]
-	settles *gather.Gatherer[*delivery]
-	loads   *gather.Gatherer[*bodyLoad]
+	sends    *gather.Gatherer[*sendRequest]
+	settles  *gather.Gatherer[*delivery]
+	loads    *gather.Gatherer[*bodyLoad]
+	requests sync.Pool
 	// roundTrip is the shortest recent commit of sends.
 	roundTrip atomic.Int64
 }
@@ -66,21 +67,20 @@ type sendRequest struct {
 	timer  *time.Timer
 }
 
-var sendRequests = sync.Pool{New: func() any {
-	return &sendRequest{done: make(chan error, 1), timer: time.NewTimer(sendTimeout)}
-}}
-
-func shareCommit(ctx context.Context, lane *gather.Gatherer[*sendRequest], sends []*outgoing, weight int) (transports.Result, error) {
-	r := sendRequests.Get().(*sendRequest)
+func (l *lanes) shareCommit(ctx context.Context, sends []*outgoing, weight int) (transports.Result, error) {
+	r, reused := l.requests.Get().(*sendRequest)
+	if !reused {
+		r = &sendRequest{done: make(chan error, 1), timer: time.NewTimer(sendTimeout)}
+	}
 	r.ctx, r.sends, r.weight, r.result = ctx, sends, weight, transports.Result{}
 	r.timer.Reset(sendTimeout)
-	lane.Add(r)
+	l.sends.Add(r)
 	select {
 	case err := <-r.done:
 		result := r.result
 		r.ctx, r.sends = nil, nil
 		r.timer.Stop()
-		sendRequests.Put(r)
+		l.requests.Put(r)
 		return result, err
 	case <-ctx.Done():
 		return transports.Result{}, ctx.Err()

@@ -18,10 +18,11 @@ const staleAfter = 900 * time.Millisecond
 
 // runner feeds one handler's pool from its source.
 type runner struct {
-	source  *source
-	handler handlers.Handler
-	pool    *pool.Pool[*delivery]
-	pace    prefetcher
+	source    *source
+	handler   handlers.Handler
+	pool      *pool.Pool[*delivery]
+	pace      prefetcher
+	lastBaton chan struct{}
 
 	// active counts what is in the pool, waiting or running: messages, or groups if a limit counts those.
 	active atomic.Int64
@@ -109,7 +110,10 @@ func (r *runner) dispatch(deliveries []*delivery) {
 		if d.group == nil || d.group != group {
 			units++
 		}
-		group = d.group
+		if group = d.group; r.source.batchSize > 0 && r.source.binding.Concurrency == 1 {
+			d.baton = &baton{from: r.lastBaton, to: make(chan struct{})}
+			r.lastBaton = d.baton.to
+		}
 		return false
 	})
 	r.active.Add(units)
@@ -169,6 +173,7 @@ func (r *runner) stop() <-chan struct{} {
 
 // left accounts for a delivery that is no longer in the pool.
 func (r *runner) left(d *delivery) {
+	d.Placed()
 	switch {
 	case d.suspect():
 		r.source.app.suspects.next()
@@ -182,6 +187,9 @@ func (r *runner) left(d *delivery) {
 func (r *runner) run(d *delivery) {
 	defer r.left(d)
 	a := r.source.app
+	if d.baton != nil && d.baton.from != nil {
+		waitFor(a.fetching.ctx, d.baton.from)
+	}
 	switch floor := &a.suspects.floor; {
 	case d.state.Crashes < aloneAfterCrashes:
 		floor.enter()

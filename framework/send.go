@@ -116,14 +116,14 @@ func (a *App) deliver(ctx context.Context, sends []*outgoing) error {
 	var result transports.Result
 	var err error
 	deadline := time.Now().Add(sendTimeout)
-	switch lane := a.lanesOf(c.home).sends; {
+	switch lanes := a.lanesOf(c.home); {
 	case !shareable || !c.Admit || weight > commitWeight:
 		result, err = a.commitBy(ctx, deadline, c)
-	case lane.Lead():
+	case lanes.sends.Lead():
 		result, err = a.commitBy(ctx, deadline, c)
-		lane.Done()
+		lanes.sends.Done()
 	default:
-		result, err = shareCommit(ctx, lane, sends, weight)
+		result, err = lanes.shareCommit(ctx, sends, weight)
 	}
 	if err == nil && result.Refused() {
 		err = a.waitForRoom(ctx, deadline, c, result)

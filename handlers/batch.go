@@ -98,7 +98,8 @@ func (b *batcher) OnMessage(ctx context.Context, m *message.Message) error {
 		return me.err
 	}
 	lane := batchLane{me.delivery.Binding(), me.delivery.Group()}
-	if joined, first := b.join(lane, me); first {
+	joined, first := b.join(lane, me)
+	if me.delivery.Placed(); first {
 		b.lead(ctx, lane, joined)
 	} else {
 		<-joined.done
@@ -203,6 +204,7 @@ func distribute(err error, members []*member) error {
 func callAlone(ctx context.Context, d scope.Delivery, fn func(context.Context) error) (err error) {
 	slots := d.Binding().Slots()
 	slots <- struct{}{}
+	d.Placed()
 	ctx, end := d.Binding().BeginCall(ctx, []scope.Delivery{d})
 	defer func() {
 		end(err)

@@ -22,6 +22,8 @@ type Delivery interface {
 	Binding() Binding
 	// Group is nil unless the message may share a batch only with certain others.
 	Group() *Group
+	// Placed says that the message has its place in a batch or a slot, so that the next may come.
+	Placed()
 	// Sequence rises in the order in which the binding got its messages.
 	Sequence() uint64
 }
