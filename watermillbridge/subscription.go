@@ -124,6 +124,11 @@ func (s *subscription) deliver(d *framework.Delivery) bool {
 	case <-s.open.Done():
 		cancel()
 		return false
+	case <-held.Done():
+		cancel()
+		<-s.inFlight
+		<-s.unstored
+		return true
 	}
 	s.tasks.Go(func() {
 		defer func() { <-s.unstored }()
@@ -152,6 +157,11 @@ func (s *subscription) await(w *wm.Message, held context.Context, cancel context
 		return false, true
 	case <-s.open.Done():
 	case <-held.Done():
+		select {
+		case <-handlers.Draining(held):
+			s.endOpen() // with no room for another message, nothing else would notice that the App is gone
+		default:
+		}
 	}
 	cancel()
 	select {

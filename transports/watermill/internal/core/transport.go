@@ -32,8 +32,7 @@ type Transport struct {
 func New(backend Backend, system, address string, o Options) *Transport {
 	t := &Transport{
 		backend: backend, closed: make(chan struct{}),
-		// Sharded gives each destination commits of its own, so that one which the back end refuses holds up no other.
-		about:     transports.Description{System: system, Address: address, Namespace: o.Namespace, Sharded: true},
+		about:     transports.Description{System: system, Address: address, Namespace: o.Namespace},
 		consumers: map[*consumer]bool{}, held: map[transports.Receipt]*holding{},
 	}
 	// The default namespace adds nothing to a name, so that Watermill programs share the topic.
