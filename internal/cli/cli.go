@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"syscall"
 
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 
 	"github.com/onmessage/onmessage/internal/cli/display"
@@ -27,6 +28,7 @@ func Main() int {
 	context.AfterFunc(ctx, stop) // so that a second signal ends the process
 	// A closed pipe becomes an error from Write. Ignoring the signal would pass that on to child processes.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	logging.Disable() // go-redis prints each failure that it also returns
 	return Run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
 }
 

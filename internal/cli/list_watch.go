@@ -26,8 +26,7 @@ func (c *cli) watch(ctx context.Context, admin *framework.Admin, only framework.
 		o, err := readOverview(ctx, admin, only)
 		now := time.Now()
 		switch {
-		case ctx.Err() != nil:
-			return nil
+		case ctx.Err() != nil: // the pause below ends it
 		case err != nil && (before == nil || isNotFound(err)):
 			return err
 		case err != nil:

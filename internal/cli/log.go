@@ -31,6 +31,9 @@ func (w warnings) Handle(_ context.Context, r slog.Record) error {
 	}
 	var details []string
 	for _, attr := range slices.AppendSeq(slices.Clone(w.attrs), r.Attrs) {
+		if attr.Key == "check" {
+			return nil // on the store's settings, which doctor reports; every other command would only repeat it
+		}
 		details = append(details, attr.String())
 	}
 	if len(details) > 0 {

@@ -65,6 +65,15 @@ func TestReceiveHandsBackWhatThePipesReaderLeftUnread(t *testing.T) {
 	assert.Equal(t, numbered(9)[2:], s.bodies("q"))
 }
 
+func TestAnUnreachableStoreGivesOneLine(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	server.Kill()
+	text, err := store{t, server.URL()}.command("list").CombinedOutput()
+	assert.EqualError(t, err, "exit status 1")
+	assert.Regexp(t, "^onmessage: .*"+server.Addr+".*\n$", string(text))
+}
+
 func TestAFullDiskIsAFailure(t *testing.T) {
 	s := newStore(t)
 	s.ok("send", "q", "x")

@@ -23,6 +23,7 @@ func TestCommandsWorkOnRedis(t *testing.T) {
 	assert.Equal(t, "Purged 201 messages from queue:r.", s.ok("purge", "r", "--yes"))
 	s.ok("bench", "--messages", "20")
 	assert.Equal(t, []string{"queue:q", "queue:r"}, pluck(s.records("list"), "destination"))
+	assert.Empty(t, s.feed("", "list").stderr, "only doctor speaks of persistence")
 	assert.Regexp(t, `(warning|problem) +persistence`, s.feed("", "doctor").stdout)
 }
 

@@ -55,6 +55,9 @@ func (s *lineSender) run(ctx context.Context) error {
 	for {
 		batch, size, err := nextBatch(ctx, read)
 		if err == nil && len(batch) == 0 {
+			if readErr == nil && s.sent == 0 {
+				s.hintf("Standard input had no lines, so nothing was sent.")
+			}
 			return s.withAccount(readErr)
 		}
 		if err == nil {

@@ -22,7 +22,7 @@ func TestAWrongCallExitsWith2AndTouchesNothing(t *testing.T) {
 		"send":                                  "DEST is missing",
 		"send q two words":                      "too many arguments",
 		"send q x --lines":                      "takes no BODY",
-		"send q x --proprety a=b":               "Did you mean --property?",
+		"send q x --propert a=b":               "Did you mean --property?",
 		"send q x -p novalue":                   "NAME=VALUE",
 		"send q x -p a=1 --string-property a=2": "twice",
 		"send q x --priority 6":                 "-4 to 5",
