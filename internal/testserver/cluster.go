@@ -18,14 +18,26 @@ type Cluster struct {
 	Nodes []*Redis
 
 	failer
-	ids map[*Redis]string
+	ids  map[*Redis]string
+	cert *certificate
 }
 
 // StartCluster starts a cluster with its slots spread evenly, and returns once every replica is in
 // sync. The args go to every node, as in [StartRedis].
 func StartCluster(tb testing.TB, shards, replicasPerShard int, args ...string) *Cluster {
 	tb.Helper()
-	c, err := LaunchCluster(tb.TempDir(), shards, replicasPerShard, args...)
+	return startCluster(tb, nil, shards, replicasPerShard, args)
+}
+
+// StartClusterTLS is [StartCluster] with TLS, for clients and between the nodes.
+func StartClusterTLS(tb testing.TB, shards, replicasPerShard int, args ...string) *Cluster {
+	tb.Helper()
+	return startCluster(tb, newCertificate(tb), shards, replicasPerShard, args)
+}
+
+func startCluster(tb testing.TB, cert *certificate, shards, replicasPerShard int, args []string) *Cluster {
+	tb.Helper()
+	c, err := launchCluster(tb.TempDir(), cert, shards, replicasPerShard, args)
 	failer{tb}.must(err)
 	c.tb = tb
 	for _, node := range c.Nodes {
@@ -37,10 +49,14 @@ func StartCluster(tb testing.TB, shards, replicasPerShard int, args ...string) *
 
 // LaunchCluster is [StartCluster] without a test. The nodes keep their files under dir.
 func LaunchCluster(dir string, shards, replicasPerShard int, args ...string) (*Cluster, error) {
+	return launchCluster(dir, nil, shards, replicasPerShard, args)
+}
+
+func launchCluster(dir string, cert *certificate, shards, replicasPerShard int, args []string) (*Cluster, error) {
 	if shards < 1 || replicasPerShard < 0 {
 		return nil, fmt.Errorf("a cluster cannot have %d shards with %d replicas each", shards, replicasPerShard)
 	}
-	c := &Cluster{ids: map[*Redis]string{}}
+	c := &Cluster{ids: map[*Redis]string{}, cert: cert}
 	err := c.launchNodes(dir, shards*(1+replicasPerShard), args)
 	if err == nil {
 		err = c.form(c.Nodes[:shards], c.Nodes[shards:])
@@ -61,8 +77,8 @@ func (c *Cluster) Addrs() []string {
 	return addrs
 }
 
-// URL returns redis+cluster://host:port,host:port with every node.
-func (c *Cluster) URL() string { return "redis+cluster://" + strings.Join(c.Addrs(), ",") }
+// URL returns redis+cluster://host:port,host:port with every node. With TLS it has rediss and a ca_file.
+func (c *Cluster) URL() string { return c.cert.url("cluster", strings.Join(c.Addrs(), ",")) }
 
 // MasterOf returns the node that now owns the key's slot.
 func (c *Cluster) MasterOf(key string) *Redis {
@@ -96,7 +112,7 @@ func (c *Cluster) launchNodes(dir string, count int, args []string) error {
 		}, replicationArgs(args)),
 	}
 	for i := range count {
-		node, err := launchRedis(filepath.Join(dir, "node"+strconv.Itoa(i)), spec)
+		node, err := launchRedis(filepath.Join(dir, "node"+strconv.Itoa(i)), c.cert.secure(spec))
 		if err != nil {
 			return err
 		}

@@ -28,7 +28,7 @@ func startProcess(cmd *exec.Cmd, logPath string) (*process, error) {
 	}
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = dieWithParent()
+	cmd.SysProcAttr = DieWithParent()
 
 	p := &process{cmd: cmd, logPath: logPath, exited: make(chan struct{})}
 	started := make(chan error)

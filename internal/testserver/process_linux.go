@@ -2,6 +2,7 @@ package testserver
 
 import "syscall"
 
-func dieWithParent() *syscall.SysProcAttr {
+// DieWithParent gives attributes that kill a child, even a frozen one, when the thread that started it ends.
+func DieWithParent() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }

@@ -4,5 +4,5 @@ package testserver
 
 import "syscall"
 
-// dieWithParent asks for nothing: without a parent-death signal, only Stop ends a server.
-func dieWithParent() *syscall.SysProcAttr { return nil }
+// DieWithParent asks for nothing: without a parent-death signal, only Stop ends a server.
+func DieWithParent() *syscall.SysProcAttr { return nil }

@@ -31,6 +31,7 @@ type Redis struct {
 	binary    string
 	dir       string
 	args      []string
+	env       []string
 	ports     []port
 	tlsConfig *tls.Config
 
@@ -46,6 +47,7 @@ type Redis struct {
 type redisSpec struct {
 	configFile string
 	args       []string
+	env        []string // beside the test's own
 	portFlags  []string // each is given a free port; clients connect to the first
 	tlsConfig  *tls.Config
 	replicaOf  *Redis
@@ -57,7 +59,12 @@ type redisSpec struct {
 // The program is $ONMESSAGE_TEST_REDIS_SERVER, or else redis-server on PATH.
 func StartRedis(tb testing.TB, args ...string) *Redis {
 	tb.Helper()
-	r, err := LaunchRedis(tb.TempDir(), args...)
+	return startRedis(tb, redisSpec{args: args, portFlags: []string{"--port"}})
+}
+
+func startRedis(tb testing.TB, spec redisSpec) *Redis {
+	tb.Helper()
+	r, err := launchRedis(tb.TempDir(), spec)
 	failer{tb}.must(err)
 	r.tb = tb
 	tb.Cleanup(r.Stop)
@@ -83,6 +90,7 @@ func launchRedis(dir string, spec redisSpec) (*Redis, error) {
 			binary:    binary,
 			dir:       dir,
 			args:      spec.commandLine(ports),
+			env:       spec.env,
 			ports:     ports,
 			tlsConfig: spec.tlsConfig,
 			replicaOf: spec.replicaOf,
@@ -176,7 +184,7 @@ func (r *Redis) start() error {
 		args = slices.Concat(args, []string{"--replicaof", loopback, r.replicaOf.ports[0].String()})
 	}
 	cmd := exec.Command(r.binary, args...)
-	cmd.Dir = r.dir
+	cmd.Dir, cmd.Env = r.dir, append(os.Environ(), r.env...)
 	p, err := startProcess(cmd, filepath.Join(r.dir, "redis.log"))
 	if err != nil {
 		return err

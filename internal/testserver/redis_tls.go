@@ -10,6 +10,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"net"
+	"net/url"
 	"os"
 	"path/filepath"
 	"testing"
@@ -28,27 +29,59 @@ type RedisTLS struct {
 // StartRedisTLS is [StartRedis] with TLS. The certificate is valid for 127.0.0.1 and localhost.
 func StartRedisTLS(tb testing.TB, args ...string) *RedisTLS {
 	tb.Helper()
-	dir := tb.TempDir()
-	certFile, keyFile := filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
-	roots, err := writeSelfSignedCertificate(certFile, keyFile)
-	failer{tb}.must(err)
+	cert := newCertificate(tb)
+	r := startRedis(tb, cert.secure(redisSpec{args: args, portFlags: []string{"--port"}}))
+	return &RedisTLS{Redis: r, CAFile: cert.file, TLSConfig: cert.clientConfig()}
+}
 
-	config := &tls.Config{RootCAs: roots, ServerName: loopback, MinVersion: tls.VersionTLS12}
-	r, err := launchRedis(dir, redisSpec{
-		args: append([]string{
-			"--port", "0",
-			"--tls-cert-file", certFile,
-			"--tls-key-file", keyFile,
-			"--tls-ca-cert-file", certFile,
-			"--tls-auth-clients", "no",
-		}, args...),
-		portFlags: []string{"--tls-port"},
-		tlsConfig: config.Clone(),
-	})
+// certificate is self-signed, and shared by a group of servers. A nil one stands for no TLS.
+type certificate struct {
+	file, keyFile string
+	roots         *x509.CertPool
+}
+
+func newCertificate(tb testing.TB) *certificate {
+	tb.Helper()
+	dir := tb.TempDir()
+	c := &certificate{file: filepath.Join(dir, "cert.pem"), keyFile: filepath.Join(dir, "key.pem")}
+	var err error
+	c.roots, err = writeSelfSignedCertificate(c.file, c.keyFile)
 	failer{tb}.must(err)
-	r.tb = tb
-	tb.Cleanup(r.Stop)
-	return &RedisTLS{Redis: r, CAFile: certFile, TLSConfig: config}
+	return c
+}
+
+func (c *certificate) clientConfig() *tls.Config {
+	if c == nil {
+		return nil
+	}
+	return &tls.Config{RootCAs: c.roots, ServerName: loopback, MinVersion: tls.VersionTLS12}
+}
+
+// secure makes a server speak only TLS, to clients and to other servers.
+func (c *certificate) secure(spec redisSpec) redisSpec {
+	if c == nil {
+		return spec
+	}
+	spec.tlsConfig = c.clientConfig()
+	spec.portFlags = append([]string{"--tls-port"}, spec.portFlags[1:]...)
+	spec.args = append([]string{
+		"--port", "0",
+		"--tls-cert-file", c.file,
+		"--tls-key-file", c.keyFile,
+		"--tls-ca-cert-file", c.file,
+		"--tls-auth-clients", "no",
+		"--tls-replication", "yes",
+		"--tls-cluster", "yes",
+	}, spec.args...)
+	return spec
+}
+
+// url gives the URL of a group of servers, with what a client needs to trust them.
+func (c *certificate) url(mode, address string) string {
+	if c == nil {
+		return "redis+" + mode + "://" + address
+	}
+	return "rediss+" + mode + "://" + address + "?ca_file=" + url.QueryEscape(c.file)
 }
 
 // writeSelfSignedCertificate returns a pool that trusts the certificate it wrote.

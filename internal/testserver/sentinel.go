@@ -25,13 +25,25 @@ type Sentinel struct {
 
 	failer
 	watcher *Redis
+	cert    *certificate
 }
 
 // StartSentinel returns once both replicas are in sync and known to the sentinel.
 // The args go to the data nodes, as in [StartRedis].
 func StartSentinel(tb testing.TB, args ...string) *Sentinel {
 	tb.Helper()
-	s, err := LaunchSentinel(tb.TempDir(), args...)
+	return startSentinel(tb, nil, args)
+}
+
+// StartSentinelTLS is [StartSentinel] with TLS throughout. A --requirepass also goes to the sentinel.
+func StartSentinelTLS(tb testing.TB, args ...string) *Sentinel {
+	tb.Helper()
+	return startSentinel(tb, newCertificate(tb), args)
+}
+
+func startSentinel(tb testing.TB, cert *certificate, args []string) *Sentinel {
+	tb.Helper()
+	s, err := launchSentinel(tb.TempDir(), cert, args)
 	failer{tb}.must(err)
 	s.tb = tb
 	for _, node := range s.Nodes {
@@ -43,7 +55,11 @@ func StartSentinel(tb testing.TB, args ...string) *Sentinel {
 
 // LaunchSentinel is [StartSentinel] without a test. The servers keep their files under dir.
 func LaunchSentinel(dir string, args ...string) (*Sentinel, error) {
-	s := &Sentinel{MasterName: "mymaster"}
+	return launchSentinel(dir, nil, args)
+}
+
+func launchSentinel(dir string, cert *certificate, args []string) (*Sentinel, error) {
+	s := &Sentinel{MasterName: "mymaster", cert: cert}
 	err := s.launchNodes(dir, args)
 	if err == nil {
 		err = s.launchWatcher(dir)
@@ -55,8 +71,8 @@ func LaunchSentinel(dir string, args ...string) (*Sentinel, error) {
 	return s, nil
 }
 
-// URL returns redis+sentinel://host:port/master.
-func (s *Sentinel) URL() string { return "redis+sentinel://" + s.Addr + "/" + s.MasterName }
+// URL returns redis+sentinel://host:port/master. With TLS it has rediss and a ca_file.
+func (s *Sentinel) URL() string { return s.cert.url("sentinel", s.Addr+"/"+s.MasterName) }
 
 // Master returns the node that the sentinel now names as master.
 func (s *Sentinel) Master() *Redis {
@@ -82,7 +98,7 @@ func (s *Sentinel) Stop() {
 func (s *Sentinel) launchNodes(dir string, args []string) error {
 	spec := redisSpec{args: replicationArgs(args), portFlags: []string{"--port"}}
 	for i := range 3 {
-		node, err := launchRedis(filepath.Join(dir, "node"+strconv.Itoa(i)), spec)
+		node, err := launchRedis(filepath.Join(dir, "node"+strconv.Itoa(i)), s.cert.secure(spec))
 		if err != nil {
 			return err
 		}
@@ -107,7 +123,11 @@ sentinel parallel-syncs %[1]s 2
 	if err := os.WriteFile(filepath.Join(dir, configFile), []byte(config), 0o600); err != nil {
 		return err
 	}
-	watcher, err := launchRedis(dir, redisSpec{configFile: configFile, args: []string{"--sentinel"}, portFlags: []string{"--port"}})
+	spec := redisSpec{configFile: configFile, args: []string{"--sentinel"}, portFlags: []string{"--port"}}
+	if s.cert != nil && master.password() != "" {
+		spec.args = append([]string{"--requirepass", master.password()}, spec.args...)
+	}
+	watcher, err := launchRedis(dir, s.cert.secure(spec))
 	if err != nil {
 		return err
 	}
@@ -198,5 +218,5 @@ func (s *Sentinel) waitUntilWatched(master *Redis) error {
 }
 
 func (s *Sentinel) newSentinelClient() *redis.SentinelClient {
-	return redis.NewSentinelClient(&redis.Options{Addr: s.Addr})
+	return redis.NewSentinelClient(&redis.Options{Addr: s.Addr, Password: s.watcher.password(), TLSConfig: s.cert.clientConfig()})
 }

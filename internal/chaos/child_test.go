@@ -1,0 +1,228 @@
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/handlers"
+	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
+	"github.com/onmessage/onmessage/transports/redisstream"
+	"github.com/onmessage/onmessage/transports/sqlite"
+)
+
+const (
+	// sendStreams goroutines share a load. keyCount is a multiple of it, so each key has one of them.
+	sendStreams = 4
+	keyCount    = 256
+	largeBody   = 40 << 10
+
+	culpritStatus = 3
+	subscription  = "readers"
+)
+
+type store interface {
+	transports.Transport
+	transports.Inspector
+}
+
+func openStore(ctx context.Context, url string, log *slog.Logger) (store, error) {
+	if strings.HasPrefix(url, "sqlite:") {
+		return sqlite.Open(ctx, url, sqlite.WithLogger(log))
+	}
+	return redisstream.Open(ctx, url, redisstream.WithLogger(log))
+}
+
+// child is the program that the test binary becomes: a worker, or a sender.
+type child struct {
+	settings
+	app      *framework.App
+	released chan struct{}
+}
+
+func runChild(encoded string) error {
+	c := &child{released: make(chan struct{})}
+	if err := json.Unmarshal([]byte(encoded), &c.settings); err != nil {
+		return err
+	}
+	// A child may be started in the middle of a fault.
+	err := c.start()
+	for ; errors.Is(err, transports.ErrUnreachable); err = c.start() {
+		time.Sleep(50 * time.Millisecond)
+	}
+	if err != nil {
+		return err
+	}
+	report(event{Kind: ready})
+	return c.obey(json.NewDecoder(os.Stdin))
+}
+
+func (c *child) start() error {
+	ctx := context.Background()
+	if c.app == nil {
+		log := slog.New(slog.NewJSONHandler(os.Stdout, nil))
+		s, err := openStore(ctx, c.URL, log)
+		if err != nil {
+			return err
+		}
+		c.app = framework.New(&trappedStore{store: s, trap: c.Trap}, framework.Config{Logger: log, Lease: c.Lease})
+		for _, input := range c.Inputs {
+			b := framework.Binding{Queue: input.Name(), Concurrency: c.Concurrency}
+			if input.IsTopic() {
+				b.Queue, b.Topic, b.Subscription = "", input.Name(), subscription
+			}
+			c.app.OnMessage(b, c.handle)
+		}
+	}
+	return c.app.Start(ctx)
+}
+
+func (c *child) obey(orders *json.Decoder) error {
+	for {
+		var o order
+		switch err := orders.Decode(&o); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case o.Send != nil:
+			go c.send(*o.Send)
+		case o.Release:
+			close(c.released)
+		case o.Census:
+			files, err := os.ReadDir("/dev/fd")
+			if err != nil {
+				return err
+			}
+			report(event{Kind: counted, Goroutines: runtime.NumGoroutine(), Files: len(files)})
+		default:
+			c.stop(o.StopWithin)
+			return nil
+		}
+	}
+}
+
+// report writes its line before it returns, so that a SIGKILL just after loses nothing.
+func report(e event) {
+	e.At = time.Now().UnixMicro()
+	if err := json.NewEncoder(os.Stdout).Encode(e); err != nil {
+		panic(err)
+	}
+}
+
+func (c *child) handle(ctx context.Context, m *message.Message) error {
+	var j job
+	if err := m.Decode(&j); err != nil {
+		return err
+	}
+	report(event{Kind: began, Jobs: []int{j.N}, IDs: []string{m.ID}, Attempt: m.Attempt, Redelivered: m.Redelivered})
+	switch {
+	case j.Does == exits:
+		os.Exit(culpritStatus)
+	case j.Does == failsOnce && m.Attempt == 1:
+		return handlers.RetryAfter(20*time.Millisecond, errors.New("failing once, as told"))
+	}
+	// The output is queued first, so that only the store stands between it and a worker whose lease has run out.
+	if !c.Sink {
+		if err := handlers.SendOnAck(ctx, outputQueue, message.Bytes(m.Body)); err != nil {
+			return err
+		}
+	}
+	if c.Hold {
+		select {
+		case <-c.released:
+		case <-ctx.Done():
+			report(event{Kind: cancelled, Jobs: []int{j.N}})
+			<-c.released
+		}
+	}
+	time.Sleep(c.Work)
+	report(event{Kind: ended, Jobs: []int{j.N}})
+	return nil
+}
+
+func (l load) job(n int) job {
+	j := job{N: n, Pad: strings.Repeat("x", l.Pad)}
+	if l.To == keyedQueue {
+		j.Key = "k" + strconv.Itoa(n%keyCount)
+	}
+	switch {
+	case n == l.Culprit:
+		j.Does = exits
+	case l.Varied && n%997 == 0:
+		j.Does = failsOnce
+	case l.Varied && n%1999 == 0:
+		j.Pad = strings.Repeat("x", largeBody)
+	}
+	return j
+}
+
+func (c *child) send(l load) {
+	var streams [sendStreams][]int
+	for n := l.First; n < l.First+l.Count; n++ {
+		streams[n%sendStreams] = append(streams[n%sendStreams], n)
+	}
+	var senders sync.WaitGroup
+	for _, numbers := range streams {
+		senders.Go(func() {
+			for batch := range slices.Chunk(numbers, max(l.Batch, 1)) {
+				report(c.sendBatch(l, batch))
+			}
+		})
+	}
+	senders.Wait()
+	report(event{Kind: loaded})
+}
+
+func (c *child) sendBatch(l load, numbers []int) event {
+	messages := make([]*message.Message, len(numbers))
+	for i, n := range numbers {
+		j := l.job(n)
+		m, err := message.JSON(j)
+		if err != nil {
+			panic(err)
+		}
+		m.Key, messages[i] = j.Key, m
+	}
+	ctx := context.Background()
+	if l.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, l.Timeout)
+		defer cancel()
+	}
+	start := time.Now()
+	ids, err := c.app.SendBatch(ctx, l.To, messages)
+	e := event{Kind: accepted, Jobs: numbers, IDs: ids, Took: time.Since(start)}
+	if err != nil {
+		if e.Kind, e.Failure = unsure, err.Error(); errors.Is(err, framework.ErrFull) {
+			e.Kind = refused
+		}
+	}
+	return e
+}
+
+func (c *child) stop(within time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), within)
+	defer cancel()
+	start := time.Now()
+	err := c.app.Shutdown(ctx)
+	e := event{Kind: stopped, Took: time.Since(start)}
+	if err != nil {
+		e.Failure = err.Error()
+	}
+	if left, ok := errors.AsType[*framework.ShutdownError](err); ok {
+		e.Unsettled = left.Unsettled
+	}
+	report(e)
+}

@@ -1,0 +1,166 @@
+package chaos
+
+import (
+	"database/sql"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// maxLogLines is more than a paced log writes about one fault, and far fewer than an unpaced one.
+const maxLogLines = 20
+
+func TestARedisRestartPastTheLeaseRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	w, server := redisWorld(t)
+	// One finishes its handlers during the outage. The other's run through it, and must not be taken over after it.
+	quick, slow := w.holder(4), w.holder(4)
+	w.send(both(50)...)
+
+	server.Kill()
+	quick.release()
+	quick.await(ended, 8)
+	w.beginSending(both(10)...)
+	time.Sleep(w.lease * 3 / 2)
+	before := quick.count(began)
+	server.Restart()
+	back := time.Now()
+
+	quick.await(began, before+1)
+	t.Logf("work resumed after %v", time.Since(back).Round(time.Millisecond))
+	assert.Less(t, time.Since(back), promised(time.Second))
+	w.requireAccepted()
+	time.Sleep(w.lease * 3 / 2)
+	assert.Zero(t, slow.count(cancelled))
+	slow.release()
+	w.check(allowance{noRepeats: true})
+	assert.Less(t, len(quick.logged("")), maxLogLines)
+}
+
+func TestSendRidesOutAnOutageUntilItsContextEndsAndFor30SecondsAtMost(t *testing.T) {
+	t.Parallel()
+	w, server := redisWorld(t)
+	w.send(load{To: plainQueue, Count: 1})
+	server.Kill()
+
+	failures := 0
+	for timeout, want := range map[time.Duration]time.Duration{time.Second: time.Second, 0: 30 * time.Second} {
+		w.beginSending(load{To: plainQueue, Count: 1, Timeout: timeout})
+		failures++
+		failure := w.sender.await(unsure, failures)
+		assert.Greater(t, failure.Took, want*9/10)
+		assert.Less(t, failure.Took, promised(want+time.Second))
+		assert.Contains(t, failure.Failure, server.Addr)
+		assert.Contains(t, failure.Failure, "unreachable")
+	}
+
+	server.Restart()
+	w.worker(settings{})
+	w.check(allowance{noRepeats: true})
+	assert.Equal(t, 1, w.ledger.finished())
+}
+
+// lockSQLite takes the write lock as another program would, until the result is called.
+func (w *world) lockSQLite() (unlock func()) {
+	t := w.t
+	t.Helper()
+	db, err := sql.Open("sqlite", strings.TrimPrefix(w.url, "sqlite:")+"?_txlock=immediate&_pragma=busy_timeout(60000)")
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, db.Close()) })
+	tx, err := db.BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	return func() { require.NoError(t, tx.Rollback()) }
+}
+
+func TestSQLiteLockedPastTheLeaseFailsSendsClearlyAndRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, sqliteURL(t))
+	quick, slow := w.holder(4), w.holder(4)
+
+	unlock := w.lockSQLite()
+	quick.release()
+	late := w.launchWorker(settings{})
+	w.beginSending(load{To: plainQueue, Count: 1, Timeout: w.lease * 3 / 2})
+	assert.Contains(t, w.sender.await(unsure, 1).Failure, "waiting for the lock on "+w.url)
+	w.beginSending(both(10)...)
+	unlock()
+
+	late.await(ready, 1)
+	time.Sleep(w.lease * 3 / 2)
+	slow.release()
+	w.check(allowance{noRepeats: true})
+	assert.Equal(t, 16+20, w.ledger.finished())
+	for _, p := range w.processes {
+		assert.Empty(t, p.logged("database is locked"))
+	}
+}
+
+func TestShutdownKeepsItsDeadlineWhileTheStoreIsAway(t *testing.T) {
+	t.Parallel()
+	test := func(t *testing.T, w *world, takeAway func() (bringBack func())) {
+		leaver := w.holder(4)
+		bringBack := takeAway()
+		leaver.release()
+		leaver.await(ended, 8)
+
+		const deadline, grace = time.Second, 2 * time.Second
+		report := leaver.stop(deadline)
+		assert.Less(t, report.Took, promised(deadline+grace))
+		assert.Equal(t, 8, report.Unsettled)
+		assert.Contains(t, report.Failure, "8 messages were left")
+
+		bringBack()
+		w.worker(settings{})
+		w.check(allowance{})
+	}
+	t.Run("redis is dead", func(t *testing.T) {
+		t.Parallel()
+		w, server := redisWorld(t)
+		test(t, w, func() func() { server.Kill(); return server.Restart })
+	})
+	t.Run("redis is frozen", func(t *testing.T) {
+		t.Parallel()
+		w, server := redisWorld(t)
+		test(t, w, func() func() { server.Freeze(); return server.Thaw })
+	})
+	t.Run("sqlite is locked", func(t *testing.T) {
+		t.Parallel()
+		w := newWorld(t, sqliteURL(t))
+		test(t, w, w.lockSQLite)
+	})
+}
+
+func TestRedisAtMaxmemoryRefusesSendsAndStillDrains(t *testing.T) {
+	t.Parallel()
+	for name, pad := range map[string]int{"small bodies": 4 << 10, "large bodies": largeBody} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w, server := redisWorld(t)
+			limit := func(size string) {
+				require.NoError(t, server.Client().ConfigSet(t.Context(), "maxmemory", size).Err())
+			}
+			limit("6mb")
+			count := 5 << 20 / pad
+			w.beginSending(load{To: plainQueue, Count: count, Pad: pad}, load{To: keyedQueue, Count: count, Pad: pad})
+			w.awaitSent()
+			require.Positive(t, w.sender.count(accepted))
+			assert.Contains(t, w.sender.await(refused, 1).Failure, "maxmemory")
+			assert.Zero(t, w.sender.count(unsure), "every failure is ErrFull")
+
+			// The worker starts on a server that stays past its limit for all of the drain.
+			limit("1")
+			w.worker(settings{Sink: true})
+			w.awaitFinished(w.sender.count(accepted))
+			w.awaitIdle()
+
+			limit("6mb")
+			before := w.sender.count(accepted)
+			w.beginSending(load{To: plainQueue, Count: 1, Pad: pad})
+			w.check(allowance{noRepeats: true, noOutputs: true})
+			assert.Equal(t, before+1, w.sender.count(accepted))
+		})
+	}
+}

@@ -1,0 +1,107 @@
+package chaos
+
+import (
+	"time"
+
+	"github.com/onmessage/onmessage/message"
+)
+
+// What passes between a test and its child processes, as JSON: settings in a variable, orders on standard input,
+// and events on standard output.
+
+const childVariable = "ONMESSAGE_TEST_CHAOS_CHILD"
+
+var (
+	plainQueue = message.Queue("plain")
+	keyedQueue = message.Queue("keyed")
+	// outputQueue gets one message for each acknowledged job. Only the checker reads it.
+	outputQueue = message.Queue("output")
+	newsTopic   = message.Topic("news.today")
+)
+
+// settings describe a child. One with no inputs only sends.
+type settings struct {
+	URL         string
+	Lease       time.Duration
+	Inputs      []message.Destination
+	Concurrency int
+	// Work is how long each job takes.
+	Work time.Duration
+	// Hold keeps every handler running, whatever its context says, until an order releases it.
+	Hold bool
+	// Sink acknowledges jobs with no output.
+	Sink bool
+	Trap trap
+}
+
+// job is the body of each message.
+type job struct {
+	N    int
+	Key  string `json:",omitempty"`
+	Does action `json:",omitempty"`
+	Pad  string `json:",omitempty"`
+}
+
+type action string
+
+const (
+	exits     action = "exit"
+	failsOnce action = "fail once"
+)
+
+// order has one of its fields set.
+type order struct {
+	Send    *load
+	Release bool
+	Census  bool
+	// StopWithin is the deadline of a shutdown.
+	StopWithin time.Duration
+}
+
+// load is Count jobs to send, numbered from First. Those with one key are sent in the order of their numbers.
+type load struct {
+	To           message.Destination
+	First, Count int
+	// Batch is the number of jobs in one call.
+	Batch int
+	// Pad is added to each body.
+	Pad int
+	// Varied gives a few jobs a large body, and makes a few fail once.
+	Varied bool
+	// Culprit is the number of a job that exits the process.
+	Culprit int
+	// Timeout bounds each call.
+	Timeout time.Duration
+}
+
+type eventKind string
+
+const (
+	ready     eventKind = "ready"
+	began     eventKind = "began"
+	ended     eventKind = "ended"
+	cancelled eventKind = "cancelled"
+	accepted  eventKind = "accepted"
+	// refused is a send that the sender was told stored nothing. An unsure one may have.
+	refused eventKind = "refused"
+	unsure  eventKind = "unsure"
+	loaded  eventKind = "loaded"
+	counted eventKind = "counted"
+	stopped eventKind = "stopped"
+)
+
+// event is a line of a child's output. A line of its log has no Kind.
+type event struct {
+	Kind eventKind `json:"kind,omitempty"`
+	// At is in Unix microseconds.
+	At          int64         `json:"at,omitempty"`
+	Jobs        []int         `json:"jobs,omitempty"`
+	IDs         []string      `json:"ids,omitempty"`
+	Attempt     int           `json:"try,omitempty"`
+	Redelivered bool          `json:"again,omitempty"`
+	Failure     string        `json:"failure,omitempty"`
+	Took        time.Duration `json:"lasted,omitempty"`
+	Goroutines  int           `json:"goroutines,omitempty"`
+	Files       int           `json:"files,omitempty"`
+	Unsettled   int           `json:"left,omitempty"`
+}
