@@ -33,12 +33,12 @@ type messageRow struct {
 	Size, Attempts                   int
 }
 
-func (rs *readings) search(s search, wait time.Duration) reading[found] {
+func (rs *readings) search(r *request, s search) reading[found] {
 	options := framework.BrowseOptions{
 		State: s.state, After: s.after, SkipLargeBodies: true,
 		Selection: framework.Selection{IDs: strings.Fields(s.ids), Selector: s.selector, Cause: s.cause},
 	}
-	return rs.searches.get(s, wait, func(ctx context.Context, _ found, publish func(found)) (f found, _ error) {
+	return rs.searches.getFor(r, s, func(ctx context.Context, _ found, publish func(found)) (f found, _ error) {
 		var cursor string
 		for m, err := range rs.admin.Browse(ctx, s.target, options) {
 			if err != nil {
@@ -73,14 +73,19 @@ type messageList struct {
 	Selectable bool
 	Searching  bool
 	Err        error
+	// ReadAt is set if the list is older than a reader would assume.
+	ReadAt time.Time
 }
 
 func (c *Console) messageList(r *request, target framework.Target, state framework.State) messageList {
 	s := search{target: target, state: state, selector: r.param("selector"), cause: r.params.Get("cause"), after: r.param("after")}
-	result := c.readings.search(s, r.patience())
+	result := c.readings.search(r, s)
 	list := messageList{
 		Target: target, State: state, Selector: s.selector, Cause: s.cause, Rows: result.Value.Rows, Err: result.Err,
 		Searching: result.Outdated && result.Err == nil, Selectable: state == framework.Dead && !c.config.ReadOnly,
+	}
+	if time.Since(result.At) > reportEvery {
+		list.ReadAt = result.At
 	}
 	if s.after != "" {
 		list.First = r.With("after", "")

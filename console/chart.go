@@ -54,15 +54,16 @@ type slot struct {
 	Tip      string
 }
 
+// chartsOf gives nothing if no work was done.
 func chartsOf(periods []framework.Period) []chart {
-	if len(periods) == 0 {
+	w := workOf(periods)
+	if w.Acked+w.Failed == 0 {
 		return nil
 	}
 	perSecond := func(count func(framework.Period) int64) func(framework.Period) float64 {
 		return func(p framework.Period) float64 { return float64(count(p)) / p.Step.Seconds() }
 	}
-	w := workOf(periods)
-	failedShare := float64(w.Failed) / float64(max(w.Failed+w.Acked, 1))
+	failedShare := float64(w.Failed) / float64(w.Failed+w.Acked)
 	throughput := barChart(periods, chart{Title: "Throughput", Headline: number(w.Acked) + " handled", Empty: "Nothing was handled"},
 		series{Name: "handled", Class: "good", value: perSecond(func(p framework.Period) int64 { return p.Acked })})
 	failures := barChart(periods, chart{Title: "Failures", Headline: percent(failedShare) + " of attempts", Empty: "No failures"},
@@ -126,7 +127,7 @@ func barChart(periods []framework.Period, c chart, all ...series) chart {
 }
 
 func percentileChart(periods []framework.Period, title string, of func(framework.Period) framework.Percentiles) chart {
-	c := chart{Title: title, Empty: "Nothing was handled", Series: []series{
+	c := chart{Title: title, Series: []series{
 		{Name: "p99", Class: "line p99", value: func(p framework.Period) float64 { return float64(of(p).P99) }},
 		{Name: "p95", Class: "line p95", value: func(p framework.Period) float64 { return float64(of(p).P95) }},
 		{Name: "p50", Class: "line p50", value: func(p framework.Period) float64 { return float64(of(p).P50) }},
@@ -146,7 +147,7 @@ func percentileChart(periods []framework.Period, title string, of func(framework
 			}
 			c.Series[i].Path += "L" + point
 		}
-		joined, c.Empty, c.Headline = true, "", "p95 "+span(of(p).P95)
+		joined, c.Headline = true, "p95 "+span(of(p).P95)
 	}
 	return c
 }

@@ -207,6 +207,14 @@ func (c *Console) flowPage(r *request) (*page, error) {
 			v.Pictures = append(v.Pictures, drawFlow(group))
 		}
 	}
+	// Pictures of one width shrink alike.
+	width := 0
+	for _, p := range v.Pictures {
+		width = max(width, p.Width)
+	}
+	for i := range v.Pictures {
+		v.Pictures[i].Width = width
+	}
 	pending := recent.Outdated || workers.Outdated || schedules.Outdated || !r.snapshot.Rated
 	return &page{template: "flow", Title: "Flow", Section: "flow", Live: r.With(), Pending: pending, View: v}, nil
 }

@@ -9,7 +9,7 @@ import (
 // The measures of the flow map, in pixels. The template draws a node of this size.
 const (
 	nodeWidth, nodeHeight = 184, 68
-	columnGap, rowGap     = 76, 18
+	columnGap, rowGap     = 86, 22
 	// laneHeight is the room for an edge that passes through a column, or runs back below the picture.
 	laneHeight = 14
 	flowMargin = 28

@@ -66,13 +66,17 @@ func span(d time.Duration) string {
 }
 
 func relative(t time.Time) string {
-	switch d := time.Since(t).Round(time.Second); {
+	d := time.Since(t).Round(time.Second)
+	if d.Abs() > time.Minute {
+		d = d.Round(time.Minute)
+	}
+	switch {
 	case d > 0:
 		return span(d) + " ago"
 	case d < 0:
 		return "in " + span(-d)
 	}
-	return "now"
+	return "just now"
 }
 
 func instant(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000 UTC") }

@@ -64,7 +64,9 @@ func (m *memo[K, V]) get(key K, patience time.Duration, read loader[V]) reading[
 	defer m.mu.Unlock()
 	e, now := m.entry(key), time.Now()
 	if e.asked = now; e.load == nil && !now.Before(e.due) {
-		e.Outdated = e.Outdated || now.Sub(e.due) > abandonAfter
+		if !e.due.IsZero() && now.Sub(e.due) > abandonAfter {
+			e.Outdated, e.Err = true, nil
+		}
 		m.begin(e, read)
 	}
 	if l := e.load; l != nil {
@@ -81,6 +83,16 @@ func (m *memo[K, V]) get(key K, patience time.Duration, read loader[V]) reading[
 		r.Running = time.Since(e.load.began)
 	}
 	return r
+}
+
+// getFor is get for what a person looks up. Opening the page reads anew; only its refreshes wait out the rest.
+func (m *memo[K, V]) getFor(r *request, key K, read loader[V]) reading[V] {
+	m.mu.Lock()
+	if e := m.entries[key]; e != nil && !r.refresh && e.load == nil && e.Err == nil && time.Since(e.At) > 2*m.leastRest {
+		delete(m.entries, key)
+	}
+	m.mu.Unlock()
+	return m.get(key, r.patience(), read)
 }
 
 func (m *memo[K, V]) entry(key K) *entry[V] {

@@ -84,6 +84,17 @@ func TestAFailedReadingKeepsTheLastValue(t *testing.T) {
 	})
 }
 
+func TestOpeningAPageReadsAnewAndARefreshDoesNot(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *memo[int, string]) {
+		m.get(1, time.Minute, slowly(time.Second, "old", new(int)))
+		time.Sleep(time.Minute)
+		r := &request{deadline: time.Now().Add(patience), refresh: true}
+		assert.Equal(t, "old", m.getFor(r, 1, slowly(0, "new", new(int))).Value)
+		r.refresh = false
+		assert.Equal(t, "new", m.getFor(r, 1, slowly(0, "new", new(int))).Value)
+	})
+}
+
 func TestAMemoIsBounded(t *testing.T) {
 	inBubble(t, func(t *testing.T, m *memo[int, string]) {
 		for key := range 3 * maxEntries {

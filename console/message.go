@@ -60,11 +60,16 @@ func (c *Console) trace(ctx context.Context, id string, withBodies bool) (*frame
 
 // messagePage takes body=skip from its own refresh, which keeps the body that it has, and body=load for a large one.
 func (c *Console) messagePage(r *request) (*page, error) {
-	t, err := c.trace(r.ctx, r.param("id"), false)
+	id, mode := r.param("id"), r.param("body")
+	life := c.readings.traces.getFor(r, id, inOneCall(func(ctx context.Context) (*framework.Trace, error) { return c.trace(ctx, id, false) }))
+	t, err := life.Value, life.Err
 	if err != nil {
 		return nil, err
 	}
-	mode := r.param("body")
+	if t == nil {
+		// The page that follows has no body to keep.
+		return &page{template: "searching", Title: "Message", Live: r.With("body", strings.TrimPrefix(mode, "skip")), Pending: true}, nil
+	}
 	if m := storedOf(t); m != nil && len(m.Body) < m.BodySize && mode != "skip" && (m.BodySize <= maxLoadedBody || mode == "load") {
 		if t, err = c.trace(r.ctx, t.ID, true); err != nil {
 			return nil, err
@@ -87,8 +92,8 @@ func (c *Console) messagePage(r *request) (*page, error) {
 	v.Cancellable = slices.ContainsFunc(t.Current, func(m *framework.StoredMessage) bool {
 		return m.State != framework.Dead && m.State != framework.Running
 	})
-	p := &page{template: "message", Title: "Message " + t.ID, View: v}
-	if slices.ContainsFunc(t.Current, func(m *framework.StoredMessage) bool { return m.State != framework.Dead }) {
+	p := &page{template: "message", Title: "Message " + t.ID, Pending: life.Outdated, View: v}
+	if life.Outdated || slices.ContainsFunc(t.Current, func(m *framework.StoredMessage) bool { return m.State != framework.Dead }) {
 		p.Live = link("message", "id", t.ID, "body", "skip")
 	}
 	return p, nil

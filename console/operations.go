@@ -171,7 +171,7 @@ func (c *Console) previewPage(r *request) (*page, error) {
 	}
 	v := previewView{plan: p, Count: p.Size}
 	if p.Narrowed() {
-		count := c.readings.counts.get(p.Address(""), r.patience()/2, func(ctx context.Context, _ int, publish func(int)) (int, error) {
+		count := c.readings.counts.getFor(r, p.Address(""), func(ctx context.Context, _ int, publish func(int)) (int, error) {
 			return p.execute(ctx, c.admin, framework.Bulk{DryRun: true, Progress: publish})
 		})
 		if count.Err != nil {
@@ -181,7 +181,7 @@ func (c *Console) previewPage(r *request) (*page, error) {
 	}
 	if len(p.targets) > 0 {
 		s := p.Selection
-		sample := c.readings.search(search{target: p.targets[0], state: p.state, ids: strings.Join(s.IDs, " "), selector: s.Selector, cause: s.Cause}, r.patience())
+		sample := c.readings.search(r, search{target: p.targets[0], state: p.state, ids: strings.Join(s.IDs, " "), selector: s.Selector, cause: s.Cause})
 		if sample.Err != nil && p.Name != "delete" { // a topic can have a retention and no subscription
 			return nil, sample.Err
 		}

@@ -138,7 +138,7 @@ func TestSendKeepsHeadersAndTypes(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []any{"{\n\"n\": 1}", message.ContentTypeJSON, "order", 2, "ada"}, []any{m.Text(), m.ContentType, m.Type, m.Priority, m.Key})
 		assert.Equal(t, map[string]any{"n": int64(3), "share": 0.5, "rush": true, "zip": "123", "agent": "007", "sum": "a=b"}, m.Properties)
-		assert.Contains(t, s.post("cancel?confirm=yes&id="+m.ID, nil).text(), "cancelled")
+		assert.Contains(t, s.post("cancel?confirm=yes&id="+m.ID, nil).text(), "Message cancelled")
 	}
 	assert.EqualValues(t, 1, s.info(ordersQueue).Removed)
 }

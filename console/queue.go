@@ -26,6 +26,7 @@ type queueView struct {
 	Ranges   []chartRange
 	Range    string
 	Charts   []chart
+	History  reading[[]framework.Period]
 	Tabs     []stateTab
 	Messages messageList
 }
@@ -67,7 +68,7 @@ func (c *Console) queuePage(r *request) (*page, error) {
 	history := c.readings.histories.get(key, r.patience(), c.readings.readHistory(key))
 	recent := history.Value[max(len(history.Value)-int(activitySpan/shown.step), 0):]
 	v := queueView{
-		request: r, queueRow: newQueueRow(q, workOf(recent)), Ranges: chartRanges, Range: shown.Name, Charts: chartsOf(history.Value),
+		request: r, queueRow: newQueueRow(q, workOf(recent)), Ranges: chartRanges, Range: shown.Name, Charts: chartsOf(history.Value), History: history,
 		Tabs: []stateTab{{framework.Waiting, q.Waiting}, {framework.Running, q.Running}, {framework.Delayed, q.Delayed}, {framework.Dead, q.Dead}},
 	}
 	if q.Blocked > 0 {

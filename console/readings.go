@@ -36,6 +36,7 @@ type readings struct {
 	histories  *memo[historyKey, []framework.Period]
 	searches   *memo[search, found]
 	groupings  *memo[framework.Target, grouping]
+	traces     *memo[string, *framework.Trace]
 	// counts has the dry runs of bulk operations, by the query of their preview.
 	counts *memo[string, int]
 }
@@ -50,7 +51,8 @@ func newReadings(admin *framework.Admin, work *background) *readings {
 		retentions: newMemo[only, []framework.Retention](work, reportEvery, time.Minute),
 		histories:  newMemo[historyKey, []framework.Period](work, reportEvery/2, time.Minute),
 		searches:   newMemo[search, found](work, refreshEvery, 10*time.Minute),
-		groupings:  newMemo[framework.Target, grouping](work, refreshEvery, 10*time.Minute),
+		groupings:  newMemo[framework.Target, grouping](work, refreshEvery, 5*time.Minute),
+		traces:     newMemo[string, *framework.Trace](work, refreshEvery, time.Minute),
 		counts:     newMemo[string, int](work, refreshEvery, 10*time.Minute),
 	}
 }
@@ -62,6 +64,7 @@ func (rs *readings) changed() {
 	rs.retentions.expire()
 	rs.searches.expire()
 	rs.groupings.expire()
+	rs.traces.expire()
 	rs.counts.expire()
 }
 

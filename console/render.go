@@ -69,7 +69,9 @@ func (c *Console) page(build pageBuilder) http.HandlerFunc {
 			}
 		}
 		if err != nil {
-			f.page = errorPage(r, refusalOf(err), writes)
+			if f.page = errorPage(r, refusalOf(err), writes); f.status == http.StatusServiceUnavailable {
+				f.Away = err
+			}
 		}
 		if f.redirect != "" {
 			redirect(w, f.redirect)

@@ -23,12 +23,14 @@ type request struct {
 	params   url.Values
 	snapshot *snapshot
 	deadline time.Time
+	// refresh says that the script asks, and not a person.
+	refresh bool
 }
 
 func newRequest(ctx context.Context, r *http.Request) (*request, error) {
 	_, name := path.Split(r.URL.Path)
 	err := r.ParseForm()
-	return &request{ctx: ctx, name: name, params: r.Form, deadline: time.Now().Add(patience)}, err
+	return &request{ctx: ctx, name: name, params: r.Form, deadline: time.Now().Add(patience), refresh: r.Header.Get("Console-Refresh") != ""}, err
 }
 
 func (r *request) param(key string) string { return strings.TrimSpace(r.params.Get(key)) }

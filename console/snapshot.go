@@ -91,6 +91,7 @@ func (q *queueState) rate(at time.Time, recent []tally) {
 
 func (q *queueState) add(other *queueState) {
 	q.Waiting += other.Waiting
+	q.Blocked += other.Blocked
 	q.Running += other.Running
 	q.Delayed += other.Delayed
 	q.Dead += other.Dead

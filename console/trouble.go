@@ -48,10 +48,10 @@ func newQueueRow(q *queueState, w *work) queueRow {
 	add := func(severity int, t tone, r remedy, label, format string, args ...any) {
 		row.Troubles = append(row.Troubles, trouble{label, fmt.Sprintf(format, args...), t, r, severity})
 	}
-	unattended := q.Workers == 0 && q.Waiting+q.Running > 0
+	unattended := q.Workers == 0 && q.Waiting+q.Running > 0 && !q.Paused
 	dying := q.Dead > 0 && (time.Since(q.LastDeath) < activitySpan || w != nil && w.Dead > 0)
 	if unattended {
-		add(6, toneBad, remedyInspect, "No worker", "%s and nobody to handle them.", plural(q.Waiting+q.Running, "message"))
+		add(6, toneBad, remedyInspect, "No worker", "%s will wait until a worker starts.", plural(q.Waiting+q.Running, "message"))
 	}
 	if dying {
 		add(5, toneBad, remedyDead, "New dead letters", "%s, the latest within %s.", plural(q.Dead, "dead letter"), span(activitySpan))

@@ -50,6 +50,8 @@ function readerIsBusy() {
 }
 
 function show(page, storeIsAway) {
+  // The page that could not be shown may have a script of its own.
+  if (main.dataset.live && !storeIsAway && document.getElementById("refusal")) return location.reload();
   const focused = document.activeElement;
   document.body.classList.toggle("away", storeIsAway);
   for (const id of ["sections", "banner"]) morph(document.getElementById(id), page.getElementById(id));
@@ -67,7 +69,7 @@ async function refresh() {
   try {
     // The page's own address may hold a password, which fetch refuses.
     const url = new URL(main.dataset.live ?? "./status", location.origin + location.pathname);
-    const response = await fetch(url, { signal: AbortSignal.timeout(timeout) });
+    const response = await fetch(url, { headers: { "Console-Refresh": "1" }, signal: AbortSignal.timeout(timeout) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     answered = page.getElementById("sections") !== null;
     if (answered) show(page, response.status === 503);
