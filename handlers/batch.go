@@ -29,12 +29,11 @@ func Batch(size int, wait time.Duration, fn func(ctx context.Context, ms []*mess
 type BatchErrors map[int]error
 
 func (e BatchErrors) Error() string {
-	for _, i := range slices.Sorted(maps.Keys(e)) {
-		if e[i] != nil {
-			return fmt.Sprintf("%d of the batch failed; message %d: %v", len(e), i, e[i])
-		}
+	failed := slices.DeleteFunc(slices.Sorted(maps.Keys(e)), func(i int) bool { return e[i] == nil })
+	if len(failed) == 0 {
+		return "none of the batch failed"
 	}
-	return "none of the batch failed"
+	return fmt.Sprintf("%d of the batch failed; message %d: %v", len(failed), failed[0], e[failed[0]])
 }
 
 // For gives, inside a batch function, the context of one of its messages. Reply and SendOnAck need it,
