@@ -82,7 +82,7 @@ func (p *program) supervise(ctx context.Context, stop func(), signals <-chan os.
 		case <-stopping:
 			stopping, overdue = nil, time.After(p.config.ShutdownTimeout+overtime)
 		case <-overdue:
-			p.log.Error("shutdown is overdue: setup or an OnStop hook has not returned")
+			p.log.Error("shutdown is overdue: setup, an OnStop hook or the store has not returned")
 			p.flush(ctx)
 			return exitFailed
 		case err := <-result:

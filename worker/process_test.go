@@ -50,7 +50,7 @@ func (v vars) with(more vars) vars {
 	return all
 }
 
-func (v vars) set(t *testing.T) {
+func (v vars) set(t testing.TB) {
 	for name, value := range v {
 		t.Setenv(name, value)
 	}
@@ -63,7 +63,7 @@ func newStore(t *testing.T) vars {
 // connect opens, in the test's own process, the store that v names.
 func connect(t *testing.T, v vars) *framework.App {
 	t.Helper()
-	app, err := Open(t.Context(), WithURL(v["ONMESSAGE_URL"]), WithLogger(testLogger(t)))
+	app, err := Open(t.Context(), WithURL(v["ONMESSAGE_URL"]), WithLogger(textLogger(t.Output())))
 	require.NoError(t, err)
 	closeAtEnd(t, app)
 	return app

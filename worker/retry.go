@@ -19,15 +19,23 @@ const (
 )
 
 // untilReachable repeats try while it fails in a way that waiting may cure, and until ctx ends.
+// It does not wait for the try that is under way then, since a read from a silent store ignores cancellation.
 func untilReachable(ctx context.Context, log *slog.Logger, try func() error) error {
 	var lines pace
 	began := time.Now()
 	for wait := firstRetry; ; wait = min(2*wait, lastRetry) {
-		err := try()
+		result := make(chan error, 1)
+		go func() { result <- try() }()
+		var err error
+		select {
+		case err = <-result:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 		if !errors.Is(err, transports.ErrUnreachable) && !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
-		if ctx.Err() == nil && lines.due() {
+		if lines.due() {
 			log.Warn("waiting for the store", "error", err, "waited", time.Since(began).Round(time.Second).String())
 		}
 		select {

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"io"
 	"io/fs"
 	"log/slog"
 	"net/http"
@@ -20,7 +21,7 @@ import (
 
 const secret = "s3cr3t"
 
-func testLogger(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
+func textLogger(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w, nil)) }
 
 func closeAtEnd(t *testing.T, app *framework.App) {
 	t.Cleanup(func() { assert.NoError(t, app.Shutdown(context.Background())) })

@@ -7,7 +7,6 @@ package workertest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"log/slog"
 	"sync"
@@ -132,7 +131,8 @@ var replyQueue = message.Queue("workertest.replies")
 func (a *App) Ask(to message.Destination, m *message.Message) *message.Message {
 	a.tb.Helper()
 	if m == nil {
-		a.must(errors.New("message is nil"))
+		a.tb.Fatalf("workertest: message is nil")
+		return nil
 	}
 	request := *m
 	request.ReplyTo = cmp.Or(m.ReplyTo, replyQueue)
