@@ -111,7 +111,7 @@ func (a *App) altering(alt alteration, messages []*transports.Stored) *change {
 		changes[i].Message = m
 		event := journal.Event{ID: m.ID, Kind: alt.event, At: now, Details: a.originOf(&m.Entry, alt.queue)}
 		if alt.into != (Target{}) {
-			o := exactly(alt.into, carriedOver(m))
+			o := exactly(alt.into, carriedOver(m, now))
 			o.via, c.sends = alt.queue.Destination, append(c.sends, o)
 		}
 		if alt.event == journal.Moved {
@@ -129,12 +129,12 @@ func (a *App) altering(alt alteration, messages []*transports.Stored) *change {
 }
 
 // carriedOver gives the entry that continues m in another place. A dead letter gets fresh attempts, and keeps its history.
-func carriedOver(m *transports.Stored) transports.Entry {
+func carriedOver(m *transports.Stored, now int64) transports.Entry {
 	entry := m.Entry
 	if m.Status == transports.Dead {
 		old, _ := envelope.DecodeState(m.State) // a damaged state starts afresh
 		fresh := envelope.State{Redelivered: true, Failures: old.Failures}
-		entry.State, entry.Due = fresh.Encode(), 0
+		entry.State, entry.Due = fresh.Encode(), now // so that its wait counts from here
 	}
 	return entry
 }
@@ -269,9 +269,10 @@ func (ad *Admin) Replay(ctx context.Context, t Target, since time.Time, bulk Bul
 
 func (a *App) replay(ctx context.Context, q Target, sends []*outgoing) (int, error) {
 	c, note := &change{home: q.Shard(), sends: sends}, journal.NewWriter(q, a.worker, len(sends))
+	now := a.store.Now().UnixMilli()
 	for _, o := range sends {
-		o.target = q
-		note.Add(&journal.Event{ID: o.entry.ID, Kind: journal.Replayed, At: a.store.Now().UnixMilli()})
+		o.target, o.entry.Due = q, max(o.entry.Due, now)
+		note.Add(&journal.Event{ID: o.entry.ID, Kind: journal.Replayed, At: now})
 	}
 	c.Notes = []transports.Note{{Shard: c.home, Data: note.Bytes()}}
 	if _, err := a.commit(ctx, c); err != nil {

@@ -48,7 +48,7 @@ func (ad *Admin) Workers(ctx context.Context) ([]Worker, error) {
 		if q := queues[i]; isListed(q) {
 			for _, m := range membersOf(&stats[i]) {
 				bindings[m.Worker] = append(bindings[m.Worker], WorkerBinding{
-					m.Name, q.Destination, q.Subscription, m.Concurrency, m.Busy, m.Held, m.Longest, ad.app.ageOf(m.LongestSince),
+					m.Name, q.Destination, q.Subscription, m.Concurrency, m.Busy, m.Held, m.Longest, m.LongestFor,
 				})
 			}
 		}

@@ -139,15 +139,15 @@ func (a *App) sendLastSamples(ctx context.Context, sources []*source) {
 type memberInfo struct {
 	Worker string `json:"worker"`
 	// Declares is a digest of the selector that it wants on its subscription, if it subscribes.
-	Declares          string  `json:"declares,omitempty"`
-	Name              string  `json:"name"`
-	Concurrency       int     `json:"concurrency,omitempty"`
-	GlobalConcurrency int     `json:"globalConcurrency,omitempty"`
-	RatePerSecond     float64 `json:"rate,omitempty"`
-	Busy              int     `json:"busy,omitempty"`
-	Held              int     `json:"held,omitempty"`
-	Longest           string  `json:"longest,omitempty"`
-	LongestSince      int64   `json:"longestSince,omitempty"`
+	Declares          string        `json:"declares,omitempty"`
+	Name              string        `json:"name"`
+	Concurrency       int           `json:"concurrency,omitempty"`
+	GlobalConcurrency int           `json:"globalConcurrency,omitempty"`
+	RatePerSecond     float64       `json:"rate,omitempty"`
+	Busy              int           `json:"busy,omitempty"`
+	Held              int           `json:"held,omitempty"`
+	Longest           string        `json:"longest,omitempty"`
+	LongestFor        time.Duration `json:"longestFor,omitempty"`
 }
 
 func (s *source) info(act activity) []byte {
@@ -160,7 +160,7 @@ func (s *source) info(act activity) []byte {
 		info.Declares = selectorDigest(b.Selector)
 	}
 	if act.running > 0 {
-		info.Longest, info.LongestSince = act.longest.String(), s.app.store.Now().Add(-act.longestFor).UnixMilli()
+		info.Longest, info.LongestFor = act.longest.String(), act.longestFor
 	}
 	encoded, _ := json.Marshal(info) // the binding's check has refused a rate that JSON cannot hold
 	return encoded
