@@ -121,3 +121,14 @@ func TestACancelledMessageIsNotGivenToALaterSubscription(t *testing.T) {
 		assert.Equal(t, counts{}, app.Counts(late))
 	})
 }
+
+func TestCancelRemovesAReplayedCopyToo(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		app, mail := s.Client(), subscription("news", "mail")
+		app.Create(mail, retain(time.Hour))
+		id := app.Put(news, message.Text("x"))
+		counted(t, 1)(app.Admin().Replay(t.Context(), mail, time.Time{}, framework.Bulk{}))
+		require.NoError(t, app.Cancel(t.Context(), id))
+		assert.Equal(t, counts{}, app.Counts(mail))
+	})
+}

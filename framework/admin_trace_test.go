@@ -150,3 +150,27 @@ func TestTraceOfAnIDThatWasNeverSentIsNotFound(t *testing.T) {
 		assert.ErrorContains(t, errorOf(app.Admin().Trace(t.Context(), "17", false)), "not a message id")
 	})
 }
+
+func TestADeadLetterTellsItsFailuresWithoutTheJournal(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		worker := s.Worker(binding{Queue: "jobs", MaxAttempts: 3, Backoff: time.Millisecond}, returning(errBoom),
+			func(c *framework.Config) { c.JournalBytes = 1 })
+		id := worker.Put(jobs, message.Text("x"))
+		worker.AwaitCounts(jobsQ, counts{Dead: 1})
+		assert.Equal(t, []string{"sent", "failed", "failed", "dead"}, worker.Story(id))
+	})
+}
+
+func TestTraceFindsAReplayedCopyAfterTheOriginalIsAcknowledged(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		app, ctx, mail := s.Client(), apptest.Context(t), subscription("news", "mail")
+		app.Create(mail, retain(time.Hour))
+		id := app.Put(news, message.Text("x"))
+		original := receive(t, app.Attach(binding{Topic: "news", Subscription: "mail"}))
+		counted(t, 1)(app.Admin().Replay(ctx, mail, time.Time{}, framework.Bulk{}))
+		replayed := app.Link.Now()
+		apptest.Until(t, "the clock has moved on", func() bool { return app.Link.Now().Sub(replayed) > 5*time.Millisecond })
+		require.NoError(t, original.Ack(ctx))
+		assert.Equal(t, []string{"sent", "replayed", "acked", "waiting"}, app.Story(id))
+	})
+}

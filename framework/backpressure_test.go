@@ -14,6 +14,7 @@ import (
 	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/internal/apptest"
 	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
 )
 
 func maxDepth(n int64) framework.CreateOptions { return framework.CreateOptions{MaxDepth: &n} }
@@ -124,5 +125,34 @@ func TestABatchThatSendsToItsOwnFullQueueDoesNotWaitForItself(t *testing.T) {
 		app.MustStart()
 		app.PutTexts(jobs, "parent")
 		app.AwaitCounts(jobsQ, counts{Acked: 2})
+	})
+}
+
+func TestAStoreWithNoRoomStillTakesAcknowledgementsAndLosesNoOtherOutcome(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		app, gate := s.App(), apptest.NewGate(t)
+		app.PutTexts(jobs, "plain", "plain", "sends", "last")
+		app.Link.Refuse.Store(new(func(b *transports.Batch) error {
+			if len(b.Appends)+len(b.Notes) > 0 {
+				return transports.ErrFull
+			}
+			return nil
+		}))
+		require.ErrorIs(t, errorOf(app.Send(t.Context(), jobs, message.Text("x"))), framework.ErrFull)
+		app.OnMessage(jobsInOrder, func(ctx context.Context, m *message.Message) error {
+			if m.Text() == "sends" {
+				return handlers.SendOnAck(ctx, results, m)
+			} else if m.Text() == "last" {
+				return gate.Wait(ctx)
+			}
+			return nil
+		})
+		app.MustStart()
+		apptest.Until(t, "an outcome waits for room", func() bool { return app.Log.Count("storing outcomes failed") > 0 })
+		gate.Open()
+		app.AwaitCounts(jobsQ, counts{Acked: 3, Running: 1}) // each acknowledgement frees room, so none may wait for room
+		app.Link.Refuse.Store(nil)
+		app.AwaitCounts(jobsQ, counts{Acked: 4})
+		assert.Equal(t, []string{"sends"}, app.Texts(resultsQ, framework.Waiting))
 	})
 }

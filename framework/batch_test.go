@@ -3,6 +3,7 @@ package framework_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -208,5 +209,43 @@ func TestNestedByTypeBesideABatchTakesOneSlot(t *testing.T) {
 		}))
 		worker.PutAll(jobs, &message.Message{Type: "plain"}, &message.Message{Type: "wrapped"}, &message.Message{Type: "bulk"})
 		worker.AwaitCounts(jobsQ, counts{Acked: 3})
+	})
+}
+
+func TestMessagesThatNeverJoinABatchDoNotHoldUpTheOthers(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		calls := newBatches()
+		filter := func(next handlers.Handler) handlers.Handler {
+			return handlers.Func(func(ctx context.Context, m *message.Message) error {
+				switch m.Text() {
+				case "skip":
+					return nil
+				case "panic":
+					panic("in middleware")
+				case "goexit":
+					runtime.Goexit()
+				}
+				return next.OnMessage(ctx, m)
+			})
+		}
+		worker := s.Serve(binding{Queue: "jobs", Concurrency: 1, MaxAttempts: 1, Middleware: []handlers.Middleware{filter}}, handlers.Batch(4, time.Hour, calls.record))
+		worker.PutTexts(jobs, "a", "skip", "b", "panic", "goexit", "c")
+		worker.PutAll(jobs, &message.Message{ExpiresAt: time.Unix(1, 0)}, message.Text("d"))
+		assert.Equal(t, []string{"a", "b", "c", "d"}, apptest.Next(t, calls))
+		worker.AwaitCounts(jobsQ, counts{Acked: 5, Dead: 2, Expired: 1})
+	})
+}
+
+func TestMiddlewareMayRunABatchedMessageTwice(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		calls := newBatches()
+		twice := func(next handlers.Handler) handlers.Handler {
+			return handlers.Func(func(ctx context.Context, m *message.Message) error {
+				return errors.Join(next.OnMessage(ctx, m), next.OnMessage(ctx, m))
+			})
+		}
+		worker := s.Serve(binding{Queue: "jobs", Concurrency: 1, Middleware: []handlers.Middleware{twice}}, handlers.Batch(2, time.Hour, calls.record))
+		worker.PutTexts(jobs, "a", "b")
+		assert.Equal(t, [][]string{{"a", "b"}, {"a", "b"}}, apptest.Take(t, calls, 2))
 	})
 }

@@ -45,7 +45,7 @@ func ExampleApp_Request() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	app := newApp(ctx)
-	defer app.Shutdown(ctx)
+	defer func() { check(app.Shutdown(ctx)) }()
 	app.OnMessage(framework.Binding{Queue: "shout"}, func(ctx context.Context, m *message.Message) error {
 		return handlers.Reply(ctx, message.Text(strings.ToUpper(m.Text())))
 	})
@@ -60,7 +60,7 @@ func ExampleApp_Request() {
 func ExampleApp_Receiver() {
 	ctx := context.Background()
 	app := newApp(ctx)
-	defer app.Shutdown(ctx)
+	defer func() { check(app.Shutdown(ctx)) }()
 	large, err := app.Receiver(ctx, framework.Binding{Topic: "orders.*", Subscription: "review", Selector: "total > 100"})
 	check(err)
 	for _, total := range []int{20, 250} {
@@ -78,7 +78,7 @@ func ExampleApp_Receiver() {
 func ExampleApp_Transact() {
 	ctx := context.Background()
 	app := newApp(ctx)
-	defer app.Shutdown(ctx)
+	defer func() { check(app.Shutdown(ctx)) }()
 	check(app.Transact(ctx, func(tx *framework.Tx) error {
 		if _, err := tx.Send(message.Queue("charge"), message.Text("order 17")); err != nil {
 			return err
@@ -100,7 +100,7 @@ func ExampleApp_Transact() {
 func ExampleAdmin_Trace() {
 	ctx := context.Background()
 	app := newApp(ctx)
-	defer app.Shutdown(ctx)
+	defer func() { check(app.Shutdown(ctx)) }()
 	dead := make(chan string, 1)
 	app.OnDeadLetter(func(_ context.Context, m *framework.StoredMessage) { dead <- m.ID })
 	app.OnMessage(framework.Binding{Queue: "charge", MaxAttempts: 2, Backoff: time.Millisecond}, func(context.Context, *message.Message) error {

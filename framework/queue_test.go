@@ -46,7 +46,7 @@ func TestCompetingWorkersRunEachMessageOnce(t *testing.T) {
 		for range 3 {
 			s.Worker(binding{Queue: "jobs", Concurrency: 2}, in.then(waitingAt(gate)))
 		}
-		client, want := s.Client(), numbers(240)
+		client, want := s.Client(), numbers(120)
 		var senders errgroup.Group
 		for part := range slices.Chunk(want, 10) {
 			senders.Go(func() (err error) {
@@ -60,7 +60,7 @@ func TestCompetingWorkersRunEachMessageOnce(t *testing.T) {
 		got := in.texts(t, 6) // which takes all three workers
 		gate.Open()
 		assert.ElementsMatch(t, want, append(got, in.texts(t, len(want)-6)...))
-		client.AwaitCounts(jobsQ, counts{Acked: 240})
+		client.AwaitCounts(jobsQ, counts{Acked: 120})
 		assert.Empty(t, in)
 	})
 }

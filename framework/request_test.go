@@ -130,7 +130,7 @@ func TestAReplyCanComeFromFurtherDownAPipeline(t *testing.T) {
 		})
 		app.OnMessage(binding{Queue: "results"}, echo)
 		app.MustStart()
-		reply, err := app.Request(apptest.Within(t, 10*time.Second), jobs, message.Text("passed on"))
+		reply, err := app.Request(apptest.Context(t), jobs, message.Text("passed on"))
 		require.NoError(t, err)
 		assert.Equal(t, "passed on", reply.Text())
 	})
@@ -162,5 +162,17 @@ func TestRequestKeepsItsDeadlineWhileAnotherWaitsForTheStore(t *testing.T) {
 		requireEndsWithItsContext(t, ask)
 		app.Link.Restore()
 		require.NoError(t, apptest.Next(t, first))
+	})
+}
+
+func TestARequestThatDiesFurtherDownAPipelineFailsItsCaller(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		app := s.App()
+		app.OnMessage(onJobs, func(ctx context.Context, m *message.Message) error { return handlers.SendOnAck(ctx, results, m) })
+		app.OnMessage(binding{Queue: "results"}, returning(handlers.Permanent(errBoom)))
+		app.MustStart()
+		_, err := app.Request(apptest.Context(t), jobs, &message.Message{CorrelationID: "mine"})
+		require.ErrorAs(t, err, new(*framework.ReplyError))
+		assert.EqualError(t, err, "the request failed: boom")
 	})
 }

@@ -231,7 +231,7 @@ func TestAMessageThatKeepsKillingItsWorkerDiesAloneAfterSixCrashes(t *testing.T)
 
 func TestAMessageThatWaitsToRunAloneDoesNotDeadlockAHandlerThatNeedsAnother(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {
-		app, in, gate := s.App(), newInbox(), apptest.NewGate(t)
+		app, in, gate := s.App(apptest.ShortLease), newInbox(), apptest.NewGate(t)
 		app.OnMessage(onJobs, returning(nil))
 		app.OnMessage(binding{Queue: "echo"}, echo)
 		app.OnMessage(binding{Queue: "results"}, in.then(func(ctx context.Context, m *message.Message) error {

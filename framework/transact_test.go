@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -112,5 +114,44 @@ func TestATransactionWithAMessageThatMovedOnSendsNothingAndHandsBackTheOthers(t 
 		}), framework.ErrMovedOn)
 		client.AwaitCounts(jobsQ, counts{Waiting: 2})
 		assert.Equal(t, counts{}, client.Counts(resultsQ))
+	})
+}
+
+func TestOnAShardedStoreTransactAndMoveReturnOnceTheMessagesHaveArrived(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		s.Sharded = true
+		app, ctx, large := s.Client(), apptest.Context(t), string(patterned(100<<10))
+		require.NoError(t, app.Transact(ctx, func(tx *framework.Tx) error {
+			return cmp.Or(errorOf(tx.Send(jobs, message.Text("a"))), errorOf(tx.Send(results, message.Text(large))))
+		}))
+		assert.Equal(t, counts{Waiting: 1}, app.Counts(resultsQ))
+		counted(t, 1)(app.Admin().Move(ctx, resultsQ, jobsQ, framework.Bulk{}))
+		assert.True(t, slices.Equal([]string{"a", large}, app.Texts(jobsQ, framework.Waiting)))
+
+		app.PutTexts(results, "b")
+		here, there := receive(t, app.Attach(onJobs)), receive(t, app.Attach(binding{Queue: "results"}))
+		require.ErrorIs(t, app.Transact(ctx, func(tx *framework.Tx) error {
+			tx.Ack(here)
+			tx.Ack(there)
+			return nil
+		}), errors.ErrUnsupported)
+		require.NoError(t, errors.Join(here.Ack(ctx), there.Ack(ctx)))
+	})
+}
+
+func TestAnOutcomeIsStoredOnceAfterFailedCommits(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		var failures atomic.Int64
+		worker := s.Worker(onJobs, func(ctx context.Context, m *message.Message) error { return handlers.SendOnAck(ctx, results, m) })
+		worker.Link.Refuse.Store(new(func(b *transports.Batch) error {
+			if len(b.Settles) > 0 && failures.Add(1) <= 3 {
+				return errBoom
+			}
+			return nil
+		}))
+		worker.PutTexts(jobs, "x")
+		worker.AwaitCounts(jobsQ, counts{Acked: 1})
+		assert.Equal(t, counts{Waiting: 1}, worker.Counts(resultsQ))
+		assert.Equal(t, 1, worker.Log.Count("storing outcomes failed"))
 	})
 }

@@ -27,6 +27,8 @@ type Link struct {
 	Fetches, Scanned, Stalled atomic.Int64
 	// LoseFetch makes the next fetch that takes messages fail, as if its reply were lost.
 	LoseFetch atomic.Bool
+	// Refuse, if set, may answer a commit with an error in the store's place.
+	Refuse atomic.Pointer[func(*transports.Batch) error]
 	// Ahead is added, as a time.Duration, to what the App is told of the store's clock.
 	Ahead atomic.Int64
 
@@ -97,6 +99,11 @@ func (l *Link) Declare(ctx context.Context, q transports.Queue) error {
 func (l *Link) Commit(ctx context.Context, b *transports.Batch) (transports.Result, error) {
 	if err := l.await(ctx); err != nil {
 		return transports.Result{}, err
+	}
+	if refuse := l.Refuse.Load(); refuse != nil {
+		if err := (*refuse)(b); err != nil {
+			return transports.Result{}, err
+		}
 	}
 	l.checkNamedOnce(b)
 	if l.sharded {
