@@ -97,11 +97,15 @@ func (a *App) Sent(to message.Destination) []*message.Message {
 	})
 }
 
-// Replies gives what the handlers of a message answered with handlers.Reply.
+// Replies gives what the handlers of a message sent to its ReplyTo, as handlers.Reply does.
 func (a *App) Replies(id string) []*message.Message {
 	a.tb.Helper()
-	return a.recorded(func(_ *message.Message, extras envelope.Extras) bool {
-		return extras.Answers && !extras.Failure && extras.Cause.String() == id
+	requests := a.recorded(func(m *message.Message, _ envelope.Extras) bool { return m.ID == id })
+	if len(requests) == 0 {
+		a.tb.Fatalf("workertest: no message with the id %q was sent", id)
+	}
+	return a.recorded(func(m *message.Message, extras envelope.Extras) bool {
+		return m.Destination == requests[0].ReplyTo && extras.Cause.String() == id && !extras.Failure
 	})
 }
 
