@@ -13,7 +13,8 @@ func wideSections() []section {
 		{title: "Body sizes", rounds: 1, rows: bodyRows()},
 		{title: "Handlers and concurrency", rounds: 1, rows: handlerRows()},
 		{title: "Processes, bindings, subscriptions and keys", rounds: 1, rows: spreadRows()},
-		{title: "Networks and servers", rounds: 1, rows: serverRows()},
+		{title: "Networks and servers", rounds: 1, rows: serverRows(),
+			note: "The delay is added to each round trip by a proxy, whose timers can add up to a millisecond more each way."},
 		{title: "Failures, backlogs and scripts", rounds: 1, rows: strainRows(),
 			note: "SLOWLOG counts the time for which Redis was kept off the CPU too."},
 		{title: "Features on SQLite", rounds: 1, rows: sqliteRows()},
@@ -70,7 +71,7 @@ func spreadRows() (rows []row) {
 	}
 	for _, n := range []int{1, 10, 100, 1000} {
 		r := fanOut(n, 1).among(enter(onRedis))
-		r.name, r.load.workers, r.load.messages = "subscriptions: "+count(n), 16, 20_000/n
+		r.name, r.load.workers, r.load.messages = "subscriptions: "+count(n), 16, 100_000/n
 		rows = append(rows, r)
 	}
 	for _, n := range []int{1, 100, 10_000, 1_000_000} {

@@ -184,9 +184,10 @@ func (ad *Admin) browse(ctx context.Context, t Target, o BrowseOptions, yield fu
 					if err := a.store.LoadBodies(ctx, []*transports.Stored{stored}); err != nil {
 						return err
 					}
-					if m.Body, stored.Body = stored.Body, nil; m.Body == nil {
+					if m.Body, stored.Body = stored.Body, nil; m.Body == nil && state != Dead {
 						continue // it was handled meanwhile
 					}
+					m.Damaged = m.Damaged || m.Body == nil
 				}
 				m.Cursor = fmt.Sprint(s.queue, " ", s.status, " ", stored.Priority, " ", stored.Position.Major, " ", stored.Position.Minor)
 				if !yield(m) {

@@ -174,7 +174,8 @@ func (ad *Admin) Doctor(ctx context.Context) ([]Finding, error) {
 	}
 	began := time.Now()
 	if _, err := a.store.Heartbeat(ctx, nil); err != nil {
-		return []Finding{{Check: "reachability", Level: transports.Problem, Detail: err.Error(), Advice: "Check that the store runs, and the URL."}}, nil
+		unreachable := Finding{Check: "reachability", Level: transports.Problem, Detail: err.Error(), Advice: "Check that the store runs, and the URL."}
+		return []Finding{unreachable}, nil //nolint:nilerr // the error is the finding
 	}
 	findings := []Finding{{
 		Check: "reachability", Level: transports.OK,

@@ -150,9 +150,11 @@ func (a *App) locate(ctx context.Context, id transports.ID, events []journal.Fou
 		return nil, err
 	}
 	slices.SortFunc(queues, compareTargets)
-	arrived, left := map[Target]time.Time{}, map[Target]bool{}
+	arrived, left, replayed := map[Target]time.Time{}, map[Target]bool{}, map[Target]bool{}
 	for _, e := range events {
-		left[e.Queue] = e.Kind.Final()
+		// After a replay, the end of one copy says nothing of another.
+		replayed[e.Queue] = replayed[e.Queue] || e.Kind == journal.Replayed
+		left[e.Queue] = e.Kind.Final() && !replayed[e.Queue]
 		if e.Kind == journal.Redriven || e.Kind == journal.Replayed {
 			arrived[e.Queue] = time.UnixMilli(e.At)
 		} else if to, err := transports.ParseQueue(e.Target); err == nil {
@@ -237,13 +239,20 @@ func (t *Trace) addEvent(f journal.Found) {
 func (t *Trace) addCurrent(m *StoredMessage) {
 	t.Current = append(t.Current, m)
 	t.Destination, t.TraceID, t.Cause = m.Destination, cmp.Or(m.TraceID, t.TraceID), cmp.Or(m.Cause, t.Cause)
+	journalled := t.Events
+	moved := slices.ContainsFunc(journalled, func(e TraceEvent) bool { return e.Event == journal.Moved.String() })
 	for i, f := range m.Failures {
-		if slices.ContainsFunc(t.Events, func(e TraceEvent) bool { return e.Error == f.Error && e.At.Sub(f.At).Abs() < clockSlack }) {
-			continue
-		}
 		event := journal.Failed
 		if m.State == Dead && i == len(m.Failures)-1 {
 			event = journal.Dead
+		}
+		if slices.ContainsFunc(journalled, func(e TraceEvent) bool {
+			// A death by crashes or damage spends no attempt, so the two may count it differently.
+			same := e.Attempt == f.Attempt || e.Event == journal.Dead.String() && e.Attempt == f.Attempt+1 && f.Attempt == m.Attempts
+			here := e.Destination == m.Target.Destination && e.Subscription == m.Target.Subscription
+			return same && (here || moved) && e.Error == f.Error && e.At.Sub(f.At).Abs() < clockSlack
+		}) {
+			continue
 		}
 		t.Events = append(t.Events, TraceEvent{
 			At: f.At, Event: event.String(), Destination: m.Target.Destination, Subscription: m.Target.Subscription,

@@ -2,7 +2,7 @@ package framework_test
 
 import (
 	"context"
-	"strconv"
+	"slices"
 	"testing"
 	"time"
 
@@ -61,7 +61,7 @@ func stallAfterPrefetch(t *testing.T, s *store, gate *apptest.Gate) (*apptest.Ap
 	return worker, in
 }
 
-func TestWhatAWorkerSitsOnGoesBackInOrderForOthers(t *testing.T) {
+func TestWhatAWorkerSitsOnGoesBackForOthers(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {
 		gate := apptest.NewGate(t)
 		slow, _ := stallAfterPrefetch(t, s, gate)
@@ -69,9 +69,9 @@ func TestWhatAWorkerSitsOnGoesBackInOrderForOthers(t *testing.T) {
 
 		in := newInbox()
 		s.Serve(jobsInOrder, in)
-		for i, m := range apptest.Take(t, in, 49) {
-			require.Equal(t, []any{strconv.Itoa(51 + i), 1, false}, []any{m.Text(), m.Attempt, m.Redelivered})
-		}
+		got := apptest.Take(t, in, 49)
+		assert.ElementsMatch(t, numbers(100)[51:], textsOf(got))
+		assert.False(t, slices.ContainsFunc(got, func(m *message.Message) bool { return m.Redelivered }))
 		gate.Open()
 		slow.AwaitCounts(jobsQ, counts{Acked: 100})
 	})

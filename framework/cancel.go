@@ -26,7 +26,7 @@ func (a *App) Cancel(ctx context.Context, id string) error {
 			return err
 		}
 		var running, dead error
-		waiting := 0
+		waiting := false
 		for _, p := range places {
 			switch p.stored.Status {
 			case transports.Running:
@@ -38,11 +38,11 @@ func (a *App) Cancel(ctx context.Context, id string) error {
 				if err != nil {
 					return err
 				}
-				cancelled, waiting = cancelled+n, waiting+1-n
+				cancelled, waiting = cancelled+n, true
 			}
 		}
 		switch {
-		case waiting > 0: // it moved between the look and the commit
+		case waiting: // it may have moved before the commit, or have a replayed copy in the same queue
 		case cancelled > 0:
 			return cmp.Or(a.unretain(ctx, parsed), running)
 		case running != nil:

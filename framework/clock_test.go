@@ -2,6 +2,7 @@ package framework_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -169,5 +170,32 @@ func TestShutdownEndsWithinTwoSecondsOfItsDeadlineWhateverHangs(t *testing.T) {
 		began := time.Now()
 		require.ErrorAs(t, app.Shutdown(apptest.Within(t, 10*time.Second)), new(*framework.ShutdownError))
 		assert.WithinRange(t, time.Now(), began.Add(10*time.Second), began.Add(12*time.Second))
+	})
+}
+
+func TestAStalledWorkerDoesNotTakeAgainWhatItHandedBack(t *testing.T) {
+	apptest.InVirtualTime(t, func(t *testing.T, s *store) {
+		gate, acks := apptest.NewGate(t), apptest.NewGate(t)
+		worker := s.Worker(jobsInOrder, func(ctx context.Context, m *message.Message) error {
+			if m.Text() == "10" {
+				return gate.Wait(ctx)
+			}
+			return nil
+		})
+		worker.PutTexts(jobs, slices.Repeat([]string{"quick"}, 20)...)
+		synctest.Wait()
+		// The last quick ones are acknowledged only after the slow one has begun, as on a store that is far away.
+		worker.Link.Refuse.Store(new(func(b *transports.Batch) error {
+			if len(b.Settles) > 0 {
+				return acks.Wait(t.Context())
+			}
+			return nil
+		}))
+		worker.PutTexts(jobs, numbers(40)...)
+		synctest.Wait()
+		acks.Open()
+		time.Sleep(time.Second)
+		assert.Equal(t, counts{Acked: 30, Running: 1, Waiting: 29}, worker.Counts(jobsQ))
+		assert.Equal(t, numbers(40)[11:], worker.Texts(jobsQ, framework.Waiting))
 	})
 }

@@ -25,8 +25,10 @@ const (
 
 // lanes gather the round trips of one shard, or of the whole store if it is not sharded.
 type lanes struct {
+	app      *App
 	sends    *gather.Gatherer[*sendRequest]
 	settles  *gather.Gatherer[*delivery]
+	stalled  *gather.Gatherer[*delivery]
 	loads    *gather.Gatherer[*bodyLoad]
 	requests sync.Pool
 	// roundTrip is the shortest recent commit of sends.
@@ -47,14 +49,19 @@ func (a *App) lanesOf(shard transports.Shard) *lanes {
 	}
 	l, ok := a.lanes.Load(shard)
 	if !ok {
-		l, _ = a.lanes.LoadOrStore(shard, &lanes{
-			sends: gather.New(1, commitWeight, func(r *sendRequest) int { return r.weight }, a.flushSends),
-			// One at a time, so that what a binding sends on acknowledgement keeps its order.
-			settles: gather.New(1, commitWeight, (*delivery).weight, a.flushSettles),
-			loads:   gather.New(loadsInFlight, loadBytes, (*bodyLoad).weight, a.flushLoads),
-		})
+		l, _ = a.lanes.LoadOrStore(shard, newLanes(a))
 	}
 	return l.(*lanes)
+}
+
+func newLanes(a *App) *lanes {
+	l := &lanes{app: a}
+	l.sends = gather.New(1, commitWeight, func(r *sendRequest) int { return r.weight }, a.flushSends)
+	// One at a time, so that what a binding sends on acknowledgement keeps its order.
+	l.settles = gather.New(1, commitWeight, (*delivery).weight, l.flushSettles)
+	l.stalled = gather.New(1, commitWeight, (*delivery).weight, l.flushStalled)
+	l.loads = gather.New(loadsInFlight, loadBytes, (*bodyLoad).weight, a.flushLoads)
+	return l
 }
 
 // sendRequest is a send that shares a commit with others.

@@ -117,7 +117,7 @@ func (a *App) deliver(ctx context.Context, sends []*outgoing) error {
 	var err error
 	deadline := time.Now().Add(sendTimeout)
 	switch lanes := a.lanesOf(c.home); {
-	case !shareable || !c.Admit || weight > commitWeight:
+	case !shareable || !c.Admit || weight > commitWeight || a.about.Ungathered:
 		result, err = a.commitBy(ctx, deadline, c)
 	case lanes.sends.Lead():
 		result, err = a.commitBy(ctx, deadline, c)

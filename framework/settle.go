@@ -20,8 +20,32 @@ func (d *delivery) weight() int {
 	return weight
 }
 
-// flushSettles stores the verdicts of deliveries in one commit. It gives up only when the App does.
-func (a *App) flushSettles(deliveries []*delivery) {
+// flushSettles stores verdicts. Those that find no room are set aside, to hold up no acknowledgement that frees some.
+func (l *lanes) flushSettles(deliveries []*delivery) {
+	if l.stalled.Busy() { // later sends must not overtake theirs
+		deliveries = l.setAside(deliveries)
+	}
+	l.app.storeVerdicts(deliveries, l.setAside)
+}
+
+func (l *lanes) flushStalled(deliveries []*delivery) {
+	l.app.storeVerdicts(deliveries, func(all []*delivery) []*delivery { return all })
+}
+
+// setAside moves the deliveries whose verdicts need room to the stalled lane, and gives the others.
+func (l *lanes) setAside(deliveries []*delivery) []*delivery {
+	return slices.DeleteFunc(deliveries, func(d *delivery) bool {
+		needsRoom := d.outcome != transports.Ack || len(d.onAck) > 0
+		if needsRoom {
+			l.stalled.Add(d)
+		}
+		return needsRoom
+	})
+}
+
+// storeVerdicts commits verdicts together, and gives up only when the App does. If the store is full, it goes on
+// with those that whenFull gives, and without their notes.
+func (a *App) storeVerdicts(deliveries []*delivery, whenFull func([]*delivery) []*delivery) {
 	ctx, journalled := a.storing.ctx, true
 	for failures := 0; len(deliveries) > 0; {
 		c, order := a.settling(deliveries)
@@ -43,12 +67,7 @@ func (a *App) flushSettles(deliveries []*delivery) {
 			a.settled(order, ErrClosed)
 			return
 		case errors.Is(err, ErrFull) && journalled:
-			// Acknowledgements make room, so they go first, and without their notes.
-			journalled = false
-			if freeing := slices.DeleteFunc(slices.Clone(deliveries), (*delivery).needsRoom); len(freeing) < len(deliveries) {
-				a.flushSettles(freeing)
-				deliveries = slices.DeleteFunc(deliveries, func(d *delivery) bool { return !d.needsRoom() })
-			}
+			deliveries, journalled = whenFull(deliveries), false
 		default:
 			a.warnings.trouble("storing outcomes failed; trying again", "messages", len(deliveries), "error", err)
 			failures++
@@ -56,8 +75,6 @@ func (a *App) flushSettles(deliveries []*delivery) {
 		}
 	}
 }
-
-func (d *delivery) needsRoom() bool { return d.outcome != transports.Ack || len(d.onAck) > 0 }
 
 // settleOrder has the deliveries of each Settle of a batch.
 type settleOrder [][]*delivery

@@ -93,7 +93,7 @@ func (b *batcher) Check() error {
 func (b *batcher) OnMessage(ctx context.Context, m *message.Message) error {
 	me := &member{ctx: ctx, delivery: scope.From(ctx), message: m}
 	if me.delivery == nil {
-		distribute(b.fn(ctx, []*message.Message{m}), []*member{me})
+		_ = distribute(b.fn(ctx, []*message.Message{m}), []*member{me})
 		return me.err
 	}
 	lane := batchLane{me.delivery.Binding(), me.delivery.Group()}

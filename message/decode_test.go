@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -96,12 +97,13 @@ func TestDecodeGoesByContentType(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	for _, seed := range []string{`{"a": [1, 2.5, 1e999, null]}`, "1 2", "", `"x"`} {
+	for _, seed := range []string{`{"a": [1, 2.5, 1e999, null]}`, "1 2", "1\f", "", `"x"`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var v any
 		err := (&message.Message{Body: body}).Decode(&v)
-		require.Equal(t, json.Valid(bytes.TrimPrefix(body, []byte("\ufeff"))), err == nil, "%v", err)
+		trimmed := bytes.TrimRightFunc(bytes.TrimPrefix(body, []byte("\ufeff")), unicode.IsSpace)
+		require.Equal(t, json.Valid(trimmed), err == nil, "%v", err)
 	})
 }

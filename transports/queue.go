@@ -62,7 +62,9 @@ func ShardOf(d message.Destination) Shard {
 }
 
 // String gives six hexadecimal digits.
-func (s Shard) String() string { return hex.EncodeToString([]byte{byte(s >> 16), byte(s >> 8), byte(s)}) }
+func (s Shard) String() string {
+	return hex.EncodeToString([]byte{byte(s >> 16), byte(s >> 8), byte(s)})
+}
 
 func isReplyQueue(d message.Destination) bool {
 	return d.IsQueue() && strings.HasPrefix(d.Name(), ReplyPrefix)

@@ -59,6 +59,8 @@ type Description struct {
 	Features  Features
 	// Serial says that commits run one at a time, so that nothing is gained by having several in flight.
 	Serial bool
+	// Ungathered says that a commit of many appends costs as much as many commits, so each send makes its own.
+	Ungathered bool
 	// Sharded says that one Batch may touch only one Shard.
 	Sharded bool
 }

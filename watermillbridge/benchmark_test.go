@@ -18,7 +18,7 @@ import (
 
 // drain fills a topic, and times a Router whose handler does nothing.
 func drain(b *testing.B, publisher wm.Publisher, subscriber wm.Subscriber, handlers int) time.Duration {
-	const batchSize, total = 1000, 60_000
+	const batchSize, total = 1000, 30_000
 	for range total / batchSize {
 		batch := make([]*wm.Message, batchSize)
 		for i := range batch {

@@ -178,6 +178,7 @@ func (c *child) send(l load) {
 		senders.Go(func() {
 			for batch := range slices.Chunk(numbers, max(l.Batch, 1)) {
 				report(c.sendBatch(l, batch))
+				time.Sleep(l.Pause)
 			}
 		})
 	}

@@ -61,10 +61,11 @@ func TestReshardingUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 // replicated is a group of servers that can fail over.
 type replicated struct {
 	url string
-	// master and failover are for the shard of plainQueue.
-	master   func() *testserver.Redis
-	failover func()
-	nodes    []*testserver.Redis
+	// master, failover and switchover are for the shard of plainQueue.
+	master     func() *testserver.Redis
+	failover   func()
+	switchover func()
+	nodes      []*testserver.Redis
 }
 
 func onSentinelAndCluster(t *testing.T, shards int, test func(t *testing.T, servers replicated)) {
@@ -72,12 +73,27 @@ func onSentinelAndCluster(t *testing.T, shards int, test func(t *testing.T, serv
 	t.Run("sentinel", func(t *testing.T) {
 		t.Parallel()
 		s := testserver.StartSentinel(t)
-		test(t, replicated{s.URL(), s.Master, s.Failover, s.Nodes})
+		test(t, replicated{s.URL(), s.Master, s.Failover, s.Switchover, s.Nodes})
 	})
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
 		c, key := testserver.StartCluster(t, shards, 1), keyOf(plainQueue, "")
-		test(t, replicated{c.URL(), func() *testserver.Redis { return c.MasterOf(key) }, func() { c.Failover(key) }, c.Nodes})
+		test(t, replicated{
+			c.URL(), func() *testserver.Redis { return c.MasterOf(key) }, func() { c.Failover(key) }, func() { c.Switchover(key) }, c.Nodes,
+		})
+	})
+}
+
+// Under Sentinel the old master goes on taking writes for a while, and its other replica on confirming them.
+func TestAPlannedFailoverLosesNothing(t *testing.T) {
+	onSentinelAndCluster(t, 3, func(t *testing.T, servers replicated) {
+		w := newWorld(t, servers.url+oneReplica)
+		w.worker(settings{})
+		w.send(both(10)...)
+		w.beginSending(load{To: plainQueue, Count: 1000, Pause: 20 * time.Millisecond})
+		servers.switchover()
+		w.requireAccepted()
+		w.check(afterFailover)
 	})
 }
 

@@ -70,8 +70,8 @@ type load struct {
 	Varied bool
 	// Culprit is the number of a job that exits the process.
 	Culprit int
-	// Timeout bounds each call.
-	Timeout time.Duration
+	// Timeout bounds each call, and Pause follows it.
+	Timeout, Pause time.Duration
 }
 
 type eventKind string

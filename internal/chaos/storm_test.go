@@ -212,6 +212,7 @@ func clusterStorm(t *testing.T) *storm {
 	})
 	s.allow = afterFailover
 	s.faults["failover"] = func() { cluster.Failover(keys[s.random.IntN(len(keys))]) }
+	s.faults["planned failover"] = func() { cluster.Switchover(keys[s.random.IntN(len(keys))]) }
 	s.faults["move slot"] = func() { cluster.MoveSlot(keys[s.random.IntN(len(keys))]) }
 	return s
 }

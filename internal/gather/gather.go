@@ -41,6 +41,13 @@ func (g *Gatherer[T]) Add(items ...T) {
 	}
 }
 
+// Busy reports whether any item waits or is being flushed.
+func (g *Gatherer[T]) Busy() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.active > 0
+}
+
 // Lead reports whether nothing else is under way. If so, the caller makes its own round trip, which spares
 // it two goroutine switches, and then calls Done.
 func (g *Gatherer[T]) Lead() bool {

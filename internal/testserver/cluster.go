@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 const slotCount = 16384
@@ -91,6 +92,9 @@ func (c *Cluster) MasterOf(key string) *Redis {
 // old master as its replica. An election takes a majority, so there must be at least three shards.
 func (c *Cluster) Failover(key string) { c.must(c.failover(key)) }
 
+// Switchover is a planned failover of the key's shard, by CLUSTER FAILOVER. The old master becomes a replica.
+func (c *Cluster) Switchover(key string) { c.must(c.switchover(key)) }
+
 // MoveSlot migrates the key's slot, with all its keys, to another master.
 func (c *Cluster) MoveSlot(key string) { c.must(c.moveSlot(key)) }
 
@@ -173,6 +177,34 @@ func (c *Cluster) failover(key string) error {
 		return err
 	}
 	if err := old.restart(); err != nil {
+		return err
+	}
+	return c.waitUntilSettled()
+}
+
+func (c *Cluster) switchover(key string) error {
+	slot, old, layout, err := c.locate(key)
+	if err != nil {
+		return err
+	}
+	heir := slices.IndexFunc(c.Nodes, func(node *Redis) bool { return layout.masterOf[node] == old })
+	if heir < 0 {
+		return errors.New("a switchover needs a replica")
+	}
+	// A replica gives up on the failover after five seconds, which a busy machine can take.
+	const askAgainAfter = 6 * time.Second
+	var asked time.Time
+	err = waitFor("the replica to take over", func() error {
+		layout, err := c.agreedLayout()
+		if err != nil || layout.owners[slot] != old {
+			return err
+		}
+		if time.Since(asked) > askAgainAfter {
+			asked, err = time.Now(), c.Nodes[heir].ask("CLUSTER", "FAILOVER").Err()
+		}
+		return errors.Join(fmt.Errorf("%s still owns slot %d", old.Addr, slot), err)
+	})
+	if err != nil {
 		return err
 	}
 	return c.waitUntilSettled()

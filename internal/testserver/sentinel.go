@@ -85,6 +85,10 @@ func (s *Sentinel) Master() *Redis {
 // replica.
 func (s *Sentinel) Failover() { s.must(s.failover()) }
 
+// Switchover is a planned failover, by SENTINEL FAILOVER. The old master stays up, and goes on taking writes until
+// the sentinel tells it otherwise, some ten seconds after this returns.
+func (s *Sentinel) Switchover() { s.must(s.switchover()) }
+
 // Stop ends the sentinel and every node.
 func (s *Sentinel) Stop() {
 	if s.watcher != nil {
@@ -141,17 +145,10 @@ func (s *Sentinel) failover() error {
 		return err
 	}
 	old.Kill()
-	var promoted *Redis
-	err = waitFor("a replica to be promoted", func() error {
-		if promoted, err = s.master(); err == nil && promoted == old {
-			return fmt.Errorf("%s is still the master", old.Addr)
-		}
-		return err
-	})
+	promoted, err := s.waitForPromotion(old)
 	if err != nil {
 		return err
 	}
-	s.rememberRoles(promoted)
 	if err := old.restart(); err != nil {
 		return err
 	}
@@ -159,6 +156,31 @@ func (s *Sentinel) failover() error {
 		return err
 	}
 	return s.waitUntilWatched(promoted)
+}
+
+func (s *Sentinel) switchover() error {
+	old, err := s.master()
+	if err != nil {
+		return err
+	}
+	err = waitFor("the sentinel to begin a failover", func() error { return s.watcher.ask("SENTINEL", "FAILOVER", s.MasterName).Err() })
+	if err == nil {
+		_, err = s.waitForPromotion(old)
+	}
+	return err
+}
+
+func (s *Sentinel) waitForPromotion(old *Redis) (promoted *Redis, err error) {
+	err = waitFor("a replica to be promoted", func() error {
+		if promoted, err = s.master(); err == nil && promoted == old {
+			return fmt.Errorf("%s is still the master", old.Addr)
+		}
+		return err
+	})
+	if err == nil {
+		s.rememberRoles(promoted)
+	}
+	return promoted, err
 }
 
 // rememberRoles makes each node keep its new role when it is next restarted.

@@ -54,6 +54,9 @@ func (p *tokens) put(token string) {
 
 // Commit applies all of b or none of it, and never twice.
 func (t *Transport) Commit(ctx context.Context, b *transports.Batch) (result transports.Result, err error) {
+	if b, err = t.withLostKeys(ctx, b); err != nil {
+		return result, err
+	}
 	for careful := false; ; {
 		r, err := t.commitOnce(ctx, b, careful)
 		if err != nil {

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	benchMessages = 30_000
+	benchMessages = 20_000
 	benchWorkers  = 64
 	benchBody     = 256
 )
@@ -53,14 +53,7 @@ func BenchmarkDrain(b *testing.B) {
 	} {
 		b.Run(name, func(b *testing.B) {
 			r := start(b)
-			var own, ours time.Duration
-			for b.Loop() {
-				own += drainWithRouter(b, r)
-				ours += drainWithApp(b, r)
-			}
-			b.ReportMetric(float64(b.N*benchMessages)/own.Seconds(), "own-msgs/s")
-			b.ReportMetric(float64(b.N*benchMessages)/ours.Seconds(), "our-msgs/s")
-			b.ReportMetric(own.Seconds()/ours.Seconds(), "ratio")
+			compare(b, func() time.Duration { return drainWithRouter(b, r) }, func() time.Duration { return drainWithApp(b, r) })
 		})
 	}
 }
@@ -113,4 +106,16 @@ func drainWithApp(b *testing.B, r rival) time.Duration {
 	require.NoError(b, app.Start(b.Context()))
 	next(b, done)
 	return time.Since(began)
+}
+
+// compare takes turns between two ways to get through benchMessages.
+func compare(b *testing.B, own, ours func() time.Duration) {
+	var ownTook, oursTook time.Duration
+	for b.Loop() {
+		ownTook += own()
+		oursTook += ours()
+	}
+	b.ReportMetric(float64(b.N*benchMessages)/ownTook.Seconds(), "own-msgs/s")
+	b.ReportMetric(float64(b.N*benchMessages)/oursTook.Seconds(), "our-msgs/s")
+	b.ReportMetric(ownTook.Seconds()/oursTook.Seconds(), "ratio")
 }

@@ -79,5 +79,5 @@ func Open(ctx context.Context, rawURL string, opts ...Option) (transports.Transp
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", address, err)
 	}
-	return core.New(backend, system, address, o), nil
+	return core.New(backend, transports.Description{System: system, Address: address}, o), nil
 }

@@ -29,6 +29,8 @@ type backend struct {
 	life        context.Context
 	end         context.CancelFunc
 	lanes       sync.WaitGroup
+	// subscribing keeps Subscribe and Close apart, which not every Subscriber does.
+	subscribing sync.RWMutex
 
 	mu       sync.Mutex
 	groups   map[string]wm.Subscriber
@@ -146,12 +148,14 @@ func (b *backend) Close() error {
 		}
 	}
 	b.end()
+	b.subscribing.Lock()
 	for group, subscriber := range b.groups {
 		// Subscribers that share a client each close it, so an error here is common and harms nothing.
 		if err := subscriber.Close(); err != nil {
 			b.log.Debug("closing a Watermill subscriber failed", "group", group, "error", err)
 		}
 	}
+	b.subscribing.Unlock()
 	b.lanes.Wait()
 	return nil
 }

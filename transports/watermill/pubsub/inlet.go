@@ -54,17 +54,27 @@ type ticket struct {
 func (b *backend) openInlet(subscriber wm.Subscriber, topic string, first, most int) (*inlet, error) {
 	in := &inlet{backend: b, subscriber: subscriber, topic: topic, most: most, outlets: map[*outlet]bool{}}
 	in.life, in.end = context.WithCancel(b.life)
-	for range first {
-		messages, err := subscriber.Subscribe(in.life, topic)
-		if err != nil {
-			in.close(in.life)
-			return nil, fmt.Errorf("subscribe to topic %q: %w", topic, err)
-		}
-		in.mu.Lock()
-		in.addLane(messages)
-		in.mu.Unlock()
+	messages, err := in.subscribe()
+	if err != nil {
+		in.end()
+		return nil, fmt.Errorf("subscribe to topic %q: %w", topic, err)
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.addLane(messages)
+	for range first - 1 {
+		in.addLane(nil)
 	}
 	return in, nil
+}
+
+func (in *inlet) subscribe() (<-chan *wm.Message, error) {
+	in.backend.subscribing.RLock()
+	defer in.backend.subscribing.RUnlock()
+	if err := in.life.Err(); err != nil {
+		return nil, err
+	}
+	return in.subscriber.Subscribe(in.life, in.topic)
 }
 
 // addLane needs mu to be held. With no messages, the lane subscribes by itself.
@@ -75,7 +85,7 @@ func (in *inlet) addLane(messages <-chan *wm.Message) {
 		for failures := 0; in.life.Err() == nil || messages != nil; messages = nil {
 			var err error
 			if messages == nil {
-				messages, err = in.subscriber.Subscribe(in.life, in.topic)
+				messages, err = in.subscribe()
 			}
 			if err == nil && in.pump(l, messages) {
 				failures = 0

@@ -58,5 +58,7 @@ func New(publisher wm.Publisher, subscribers Subscribers, opts ...Option) (trans
 	case subscribers.forGroup == nil && subscribers.only == nil:
 		return nil, errors.New("there is no Watermill subscriber; give one with Groups or Broadcast")
 	}
-	return core.New(newBackend(publisher, subscribers, o.Logger), "watermill", fmt.Sprintf("%T", publisher), o), nil
+	// Most Publishers send the messages of one call one by one.
+	about := transports.Description{System: "watermill", Address: fmt.Sprintf("%T", publisher), Ungathered: true}
+	return core.New(newBackend(publisher, subscribers, o.Logger), about, o), nil
 }

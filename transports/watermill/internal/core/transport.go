@@ -29,10 +29,12 @@ type Transport struct {
 }
 
 // New makes a transport that owns backend.
-func New(backend Backend, system, address string, o Options) *Transport {
+func New(backend Backend, about transports.Description, o Options) *Transport {
+	// Sharded gives each destination commits of its own, so that one which the back end refuses holds up no other.
+	about.Namespace, about.Sharded = o.Namespace, true
 	t := &Transport{
 		backend: backend, closed: make(chan struct{}),
-		about:     transports.Description{System: system, Address: address, Namespace: o.Namespace},
+		about:     about,
 		consumers: map[*consumer]bool{}, held: map[transports.Receipt]*holding{},
 	}
 	// The default namespace adds nothing to a name, so that Watermill programs share the topic.
