@@ -43,8 +43,11 @@ func (p *prefetcher) observe(w *workLog) {
 	}
 }
 
-// reset forgets a pace that proved wrong.
-func (p *prefetcher) reset() { p.seen, p.ahead = 0, 0 }
+// reset forgets a pace that proved wrong, with the calls that have ended but are not counted yet.
+func (p *prefetcher) reset(w *workLog) {
+	p.seen, p.ahead = 0, 0
+	w.finished, w.busy, w.pacedSince = 0, 0, monotonic()
+}
 
 // target is how many messages should be running or waiting.
 func (p *prefetcher) target() int { return p.slots + p.ahead }

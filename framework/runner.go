@@ -69,7 +69,9 @@ func (r *runner) feed(fetching context.Context) {
 		}
 		cancel()
 		// The next fetch waits for this, so that nothing overtakes what goes back.
-		r.pace.reset()
+		r.source.mu.Lock()
+		r.pace.reset(&r.source.work)
+		r.source.mu.Unlock()
 		_ = settleTogether(fetching, r.withdraw(), (*delivery).interrupt)
 	}
 }

@@ -16,7 +16,7 @@ const samplePeriod = 10 * time.Second
 type workLog struct {
 	// These are taken by the prefetcher.
 	fetched, fetchedBytes, finished int
-	busy                            time.Duration
+	busy, pacedSince                time.Duration
 
 	sample        sample.Sample
 	wait, handler sample.Counts
@@ -59,8 +59,10 @@ func (w *workLog) count(stored []*delivery, epoch clockEpoch) (t tally) {
 		}
 		t.keyed = t.keyed || d.stored.Key != ""
 		if d.began != 0 {
-			w.finished++
-			w.busy += d.took
+			if d.began+d.took >= w.pacedSince {
+				w.finished++
+				w.busy += d.took
+			}
 			w.wait.Add(time.Duration(d.waitMillis(epoch)) * time.Millisecond)
 			w.handler.Add(d.took)
 			w.unsampled = true

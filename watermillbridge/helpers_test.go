@@ -23,7 +23,10 @@ const patience = 30 * time.Second
 
 var quiet = slog.New(slog.DiscardHandler)
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Watermill's own test leaves this goroutine waiting on a channel that it never closes.
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/ThreeDotsLabs/watermill/pubsub/tests.TestReconnect.func2"))
+}
 
 func newApp(tb testing.TB, store transports.Transport, err error) *framework.App {
 	require.NoError(tb, err)

@@ -167,7 +167,7 @@ func (t *Transport) exchange(ctx context.Context, n *node, calls []*call) {
 		}
 		if errors.Is(c.err, redis.Nil) {
 			c.err = nil
-		} else if c.err != nil {
+		} else if c.err != nil && (failed == nil || !transient(failed)) {
 			failed = c.err
 		}
 	}
@@ -211,7 +211,7 @@ func brokenConnection(err error) bool {
 func transient(err error) bool {
 	if isServerError(err) {
 		return redirected(err) || hasPrefix(err, "LOADING ", "READONLY ", "MASTERDOWN ", "CLUSTERDOWN ", "NOREPLICAS ", "BUSY ",
-			"UNBLOCKED ", "NOSCRIPT ", "ERR max number of clients")
+			"UNBLOCKED ", "NOSCRIPT ", "ERR max number of clients", "ERR WAIT cannot be used with replica")
 	}
 	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
 	return !badCertificate && !errors.Is(err, redis.ErrClosed) && !isRefusedLogin(err)

@@ -235,6 +235,9 @@ func (t *Transport) sendDurably(ctx context.Context, n *node, calls []*call) err
 			return info.err
 		}
 		if t.countReplicas(n, parseInfo(info.reply.text())); n.replicas.Load() < required {
+			if t.cluster != nil {
+				t.cluster.ReloadState(ctx) // the node may have become a replica itself, and only a write would be told so
+			}
 			return fmt.Errorf("%d replicas are online, and replicas=%d is required", n.replicas.Load(), required)
 		}
 	}

@@ -151,7 +151,8 @@ func (t *target) connect() (redis.UniversalClient, *dialer, error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		o.Addrs, o.Dialer, o.MaintNotificationsConfig = t.hosts, d.connect, quiet
+		// The dialer does the TLS, but go-redis goes by TLSConfig to pick each node's port.
+		o.Addrs, o.Dialer, o.MaintNotificationsConfig, o.TLSConfig = t.hosts, d.connect, quiet, config
 		dialWithin(o.DialTimeout)
 		return redis.NewClusterClient(o), d, nil
 	case "sentinel":
