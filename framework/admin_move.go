@@ -31,31 +31,51 @@ func (ad *Admin) Move(ctx context.Context, from, to Target, bulk Bulk) (int, err
 	}
 	p, alt := &pacer{Bulk: bulk}, alteration{queue: from, outcome: transports.Remove, event: journal.Moved, into: to}
 	var last *outgoing
-	// A message may change its status behind the walk, so it ends with a walk from the start that finds nothing.
+	// Each step reads from the start, since a message may arrive or change its status behind any cursor.
 	for after := (transports.Position{}); ; {
-		step, err := a.oldestWaiting(ctx, from, after, p.stepSize())
-		if err == nil && !bulk.DryRun {
-			err = a.checkKeysAtRest(ctx, from, step)
-		}
+		step, err := a.nextToMove(ctx, from, after, p)
 		if err != nil {
 			return p.done, err
 		}
-		if len(step) > 0 {
-			if _, err := p.step(ctx, len(step), func() (int, error) { return a.alter(ctx, alt, step) }); err != nil {
-				return p.done, err
-			}
-			newest := step[len(step)-1]
-			after, last = newest.Position, &outgoing{entry: newest.Entry, shard: to.Shard(), via: from.Destination}
-		} else if after != (transports.Position{}) && !bulk.DryRun {
-			after = transports.Position{}
-		} else {
+		if len(step) == 0 {
 			break
+		}
+		moved, err := p.step(ctx, len(step), func() (int, error) { return a.alter(ctx, alt, step) })
+		if err != nil {
+			return p.done, err
+		}
+		newest := step[len(step)-1]
+		if moved == 0 && last != nil && last.entry.ID == newest.ID && newest.BodyRef != "" {
+			return p.done, fmt.Errorf("cannot move message %v: %w; cancel it", newest.ID, errBodyGone)
+		}
+		if last = (&outgoing{entry: newest.Entry, shard: to.Shard(), via: from.Destination}); bulk.DryRun {
+			after = newest.Position
 		}
 	}
 	if last != nil && !bulk.DryRun {
 		a.awaitForwarded(ctx, []*outgoing{last})
 	}
 	return p.done, nil
+}
+
+// nextToMove gives the next step, with no earlier message of any of its keys left out.
+func (a *App) nextToMove(ctx context.Context, q Target, after transports.Position, p *pacer) ([]*transports.Stored, error) {
+	for {
+		step, err := a.oldestWaiting(ctx, q, after, p.stepSize())
+		if err != nil || p.DryRun || !slices.ContainsFunc(step, func(m *transports.Stored) bool { return m.Key != "" }) {
+			return step, err
+		}
+		if err := a.checkKeysAtRest(ctx, q); err != nil {
+			return nil, err
+		}
+		// The statuses are read one after another, so only a second look is sure to see all that was sent before newest.
+		newest := step[len(step)-1].Position
+		step, err = a.oldestWaiting(ctx, q, after, p.stepSize())
+		step = slices.DeleteFunc(step, func(m *transports.Stored) bool { return m.Position.Compare(newest) > 0 })
+		if err != nil || len(step) > 0 {
+			return step, err
+		}
+	}
 }
 
 // oldestWaiting gives the first messages after a position in the order of sending, which is the order of each
@@ -93,10 +113,7 @@ func (a *App) oldestWaiting(ctx context.Context, q Target, after transports.Posi
 	return oldest[:min(len(oldest), limit)], nil
 }
 
-func (a *App) checkKeysAtRest(ctx context.Context, q Target, step []*transports.Stored) error {
-	if !slices.ContainsFunc(step, func(m *transports.Stored) bool { return m.Key != "" }) {
-		return nil
-	}
+func (a *App) checkKeysAtRest(ctx context.Context, q Target) error {
 	stats, err := a.inspector.Stats(ctx, []Target{q})
 	if err == nil && (stats[0].Running > 0 || len(stats[0].Members) > 0 && !stats[0].Paused) {
 		return fmt.Errorf("cannot move messages with keys out of %v in order while %w or running messages; pause it, and let those finish", q, ErrInUse)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -130,5 +131,26 @@ func TestCancelRemovesAReplayedCopyToo(t *testing.T) {
 		counted(t, 1)(app.Admin().Replay(t.Context(), mail, time.Time{}, framework.Bulk{}))
 		require.NoError(t, app.Cancel(t.Context(), id))
 		assert.Equal(t, counts{}, app.Counts(mail))
+	})
+}
+
+func TestMoveKeepsTheOrderOfAKeyThatIsStillBeingSentTo(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		const count = 300
+		app, sender := s.Client(), s.App()
+		app.Create(jobsQ, framework.CreateOptions{})
+		sent := apptest.Async(func() (err error) {
+			for _, text := range numbers(count) {
+				err = errors.Join(err, errorOf(sender.SendBatch(t.Context(), jobs, []*message.Message{keyed("k", text), message.Text("plain")})))
+			}
+			return err
+		})
+		for moved := 0; moved < 2*count; {
+			n, err := app.Admin().Move(apptest.Context(t), jobsQ, resultsQ, framework.Bulk{})
+			require.NoError(t, err)
+			moved += n
+		}
+		require.NoError(t, apptest.Next(t, sent))
+		assert.Equal(t, numbers(count), slices.DeleteFunc(app.Texts(resultsQ, framework.Waiting), func(text string) bool { return text == "plain" }))
 	})
 }

@@ -52,8 +52,9 @@ type App struct {
 	ids       transports.IDSource
 	router    *routing.Router
 	telemetry *telemetry.Telemetry
-	lanes     sync.Map // transports.Shard to *lanes
-	turnstile sync.Map // transports.Queue to turn
+	lanes     sync.Map  // transports.Shard to *lanes
+	requests  sync.Pool // of *sendRequest
+	turnstile sync.Map  // transports.Queue to turn
 	members   membership
 	janitor   janitor
 	suspects  suspects
@@ -173,8 +174,12 @@ func checkHandler(b Binding, h handlers.Handler) error {
 	if h == nil {
 		return errors.New("handler is nil")
 	}
-	if size := batchSize(h); size > 0 && b.Concurrency > maxInFlight/size {
+	if size := scope.BatchSize(h); size > 0 && b.Concurrency > maxInFlight/size {
 		return fmt.Errorf("its Concurrency of %d times the batch size of %d is past the limit of %d", b.Concurrency, size, maxInFlight)
+	}
+	if b.limited() && scope.Mixed(h) {
+		return errors.New("GlobalConcurrency and RatePerSecond cannot count the calls of a ByType that has a Batch beside other routes; " +
+			"give the Batch a binding of its own, with a Selector on JMSType")
 	}
 	if checked, ok := h.(scope.Checked); ok {
 		return checked.Check()

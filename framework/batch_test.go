@@ -249,3 +249,28 @@ func TestMiddlewareMayRunABatchedMessageTwice(t *testing.T) {
 		assert.Equal(t, [][]string{{"a", "b"}, {"a", "b"}}, apptest.Take(t, calls, 2))
 	})
 }
+
+func TestMessagesThatWaitBesideABatchRouteGoBackInOrder(t *testing.T) {
+	apptest.InVirtualTime(t, func(t *testing.T, s *store) {
+		in, gate := newInbox(), apptest.NewGate(t)
+		worker := s.Serve(jobsInOrder, handlers.ByType(map[string]handlers.Handler{
+			"bulk": handlers.Batch(100, time.Millisecond, func(context.Context, []*message.Message) error { return nil }),
+			"":     in.then(waitingAt(gate)),
+		}))
+		worker.PutTexts(jobs, numbers(300)...)
+		time.Sleep(time.Second)
+		assert.Equal(t, counts{Running: 2, Waiting: 298}, worker.Counts(jobsQ)) // one runs, and one waits for its slot
+		gate.Open()
+		assert.Equal(t, numbers(300), in.texts(t, 300))
+	})
+}
+
+func TestGlobalLimitsAreRefusedForABatchBesideOtherRoutes(t *testing.T) {
+	apptest.InVirtualTime(t, func(t *testing.T, s *store) {
+		app := s.App()
+		app.Handle(binding{Queue: "jobs", GlobalConcurrency: 1}, handlers.ByType(map[string]handlers.Handler{
+			"bulk": handlers.Batch(100, 0, func(context.Context, []*message.Message) error { return nil }), "": returning(nil),
+		}))
+		assert.ErrorContains(t, app.Start(t.Context()), "a binding of its own")
+	})
+}

@@ -1,13 +1,16 @@
 package framework_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/internal/apptest"
+	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
 )
 
@@ -67,5 +70,28 @@ func TestAStateInANewerFormatIsLeftUntouched(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, newer, string(stored[0].State))
 		assert.Empty(t, in)
+	})
+}
+
+func TestASendThatTheStoreKeepsRefusingHoldsUpNoAcknowledgement(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		app := s.App()
+		app.PutTexts(jobs, "sends", "plain", "plain")
+		app.Link.Refuse.Store(new(func(b *transports.Batch) error {
+			if len(b.Appends) > 0 {
+				return errBoom
+			}
+			return nil
+		}))
+		app.OnMessage(jobsInOrder, func(ctx context.Context, m *message.Message) error {
+			if m.Text() == "sends" {
+				return handlers.SendOnAck(ctx, results, m)
+			}
+			return nil
+		})
+		app.MustStart()
+		app.AwaitCounts(jobsQ, counts{Acked: 2, Running: 1})
+		app.Link.Refuse.Store(nil)
+		app.AwaitCounts(jobsQ, counts{Acked: 3})
 	})
 }

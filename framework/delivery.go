@@ -33,12 +33,15 @@ type delivery struct {
 	fetchedAt           time.Duration
 	runningSince        atomic.Int64 // a monotonic time, while a handler or a receiver's caller has it
 	loggedSlow          atomic.Bool
+	inLine              atomic.Bool // it waits for its baton
 	traceID             atomic.Pointer[trace.TraceID]
 	previous, following *delivery // in the source's holdings
 
 	// mu guards the rest until decided is set. From then on only whoever set it writes them.
-	mu         sync.Mutex
-	decided    bool
+	mu      sync.Mutex
+	decided bool
+	// hasTurn says that it is the one suspect that a Receiver may have out.
+	hasTurn    bool
 	details    *journal.Details
 	onAck      []*outgoing
 	onAckBytes int
@@ -51,7 +54,7 @@ type callGroup struct {
 	unfinished atomic.Int32
 }
 
-// baton keeps a batching handler with Concurrency 1 in order, though its messages reach it on many goroutines.
+// baton keeps a batching handler in order, though its messages reach it on many goroutines.
 type baton struct {
 	from, to chan struct{}
 	passed   sync.Once
@@ -76,18 +79,19 @@ func sourceFrom(ctx context.Context) *source {
 
 var errDamaged = errors.New("the stored entry is not a message of this framework")
 
-func (d *delivery) decode() (err error) {
-	if d.state, err = envelope.DecodeState(d.stored.State); err != nil {
-		return err
+func (d *delivery) decodeState() (err error) {
+	if len(d.stored.State) > 0 {
+		d.state, err = envelope.DecodeState(d.stored.State)
 	}
-	s := d.source()
-	if s.queue.Subscription == outboxName {
-		return nil
-	}
+	return err
+}
+
+// decode makes the message. That is left to whoever needs it, so that the one goroutine that fetches is soon free.
+func (d *delivery) decode() error {
 	if d.stored.Damaged {
 		return errDamaged
 	}
-	m := new(message.Message)
+	s, m := d.source(), new(message.Message)
 	extras, err := decodeMessage(m, &d.stored.Entry, s.queue.Destination)
 	if err != nil {
 		return err
@@ -95,9 +99,10 @@ func (d *delivery) decode() (err error) {
 	m.Attempt, m.Redelivered = d.state.Attempts+1, d.state.Redelivered
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.decided {
-		d.message, d.carrier, d.details = m, extras.Carrier, s.app.detailsOf(m, extras, s.queue)
+	if d.decided {
+		return ErrMovedOn
 	}
+	d.message, d.carrier, d.details = m, extras.Carrier, s.app.detailsOf(m, extras, s.queue)
 	return nil
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,12 +24,11 @@ const (
 
 // lanes gather the round trips of one shard, or of the whole store if it is not sharded.
 type lanes struct {
-	app      *App
-	sends    *gather.Gatherer[*sendRequest]
-	settles  *gather.Gatherer[*delivery]
-	stalled  *gather.Gatherer[*delivery]
-	loads    *gather.Gatherer[*bodyLoad]
-	requests sync.Pool
+	app     *App
+	sends   *gather.Gatherer[*sendRequest]
+	settles *gather.Gatherer[*delivery]
+	stalled *gather.Gatherer[*delivery]
+	loads   *gather.Gatherer[*bodyLoad]
 	// roundTrip is the shortest recent commit of sends.
 	roundTrip atomic.Int64
 }
@@ -64,31 +62,18 @@ func newLanes(a *App) *lanes {
 	return l
 }
 
-// sendRequest is a send that shares a commit with others.
-type sendRequest struct {
-	ctx    context.Context
-	sends  []*outgoing
-	weight int
-	result transports.Result
-	done   chan error
-	timer  *time.Timer
-}
-
-func (l *lanes) shareCommit(ctx context.Context, sends []*outgoing, weight int) (transports.Result, error) {
-	r, reused := l.requests.Get().(*sendRequest)
-	if !reused {
-		r = &sendRequest{done: make(chan error, 1), timer: time.NewTimer(sendTimeout)}
+func (l *lanes) shareCommit(ctx context.Context, r *sendRequest, weight int) (transports.Result, error) {
+	if r.timer == nil {
+		r.done, r.timer = make(chan error, 1), time.NewTimer(sendTimeout)
 	}
-	r.ctx, r.sends, r.weight, r.result = ctx, sends, weight, transports.Result{}
+	r.ctx, r.weight, r.shared = ctx, weight, true
 	r.timer.Reset(sendTimeout)
+	defer r.timer.Stop()
 	l.sends.Add(r)
 	select {
 	case err := <-r.done:
-		result := r.result
-		r.ctx, r.sends = nil, nil
-		r.timer.Stop()
-		l.requests.Put(r)
-		return result, err
+		r.shared = false
+		return r.result, err
 	case <-ctx.Done():
 		return transports.Result{}, ctx.Err()
 	case <-r.timer.C:

@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/onmessage/onmessage/internal/envelope"
 	"github.com/onmessage/onmessage/message"
-	"github.com/onmessage/onmessage/selector"
 	"github.com/onmessage/onmessage/transports"
 )
 
@@ -26,6 +26,8 @@ type outgoing struct {
 	via      message.Destination
 	dedupKey string
 	durable  bool
+	// buffer backs the entry's bytes. An outgoing that is encoded again uses it again.
+	buffer []byte
 
 	// routed and firstID are set by the commit: the queues that took it, and the id of the message that it repeats.
 	routed  []transports.Queue
@@ -57,7 +59,7 @@ func (a *App) encode(o *outgoing, to message.Destination, m *message.Message, ex
 	if m != nil && len(m.Body) <= smallBody {
 		room += len(m.Body)
 	}
-	head, err := envelope.AppendHead(make([]byte, 0, room), to, m, extras)
+	head, err := envelope.AppendHead(slices.Grow(o.buffer[:0], room), to, m, extras)
 	if err != nil {
 		return err
 	}
@@ -66,13 +68,13 @@ func (a *App) encode(o *outgoing, to message.Destination, m *message.Message, ex
 			return err
 		}
 	}
-	*o = outgoing{target: transports.Queue{Destination: to}, shard: transports.ShardOf(to), durable: !m.NonPersistent}
+	*o = outgoing{target: transports.Queue{Destination: to}, shard: transports.ShardOf(to), durable: !m.NonPersistent, buffer: head}
 	o.entry = entryOf(m)
 	o.entry.ID = a.ids.Next(a.store.Now(), o.shard)
 	switch n := len(head); {
 	case len(m.Body) <= smallBody:
-		both := append(head, m.Body...)
-		o.entry.Head, o.entry.Body = both[:n:n], both[n:]
+		o.buffer = append(head, m.Body...)
+		o.entry.Head, o.entry.Body = o.buffer[:n:n], o.buffer[n:]
 	case detach:
 		o.entry.Head, o.entry.Body = head, bytes.Clone(m.Body)
 	default:
@@ -126,41 +128,6 @@ func featuresOf(m *message.Message) (features transports.Features) {
 // exactly makes an outgoing that appends entry to q alone.
 func exactly(q transports.Queue, entry transports.Entry) *outgoing {
 	return &outgoing{entry: entry, target: q, exact: true, shard: q.Shard(), durable: true}
-}
-
-// decodeMessage reads a stored entry into m. likely is the destination that it was probably sent to.
-func decodeMessage(m *message.Message, entry *transports.Entry, likely message.Destination) (envelope.Extras, error) {
-	m.ID, m.SentAt, m.Body, m.Attempt = entry.ID.String(), time.UnixMilli(entry.ID.Millis()), entry.Body, 1
-	return envelope.DecodeHead(entry.Head, likely, m)
-}
-
-// jmsFields shows a message to a selector.
-type jmsFields message.Message
-
-func (m *jmsFields) Field(name string) selector.Value {
-	text := ""
-	switch name {
-	case "JMSMessageID":
-		text = "ID:" + m.ID
-	case "JMSTimestamp":
-		return selector.Int(m.SentAt.UnixMilli())
-	case "JMSPriority":
-		return selector.Int(int64(m.Priority - message.MinPriority))
-	case "JMSCorrelationID":
-		text = m.CorrelationID
-	case "JMSType":
-		text = m.Type
-	case "JMSXGroupID":
-		text = m.Key
-	case "JMSDeliveryMode":
-		if text = "PERSISTENT"; m.NonPersistent {
-			text = "NON_PERSISTENT"
-		}
-	}
-	if text == "" {
-		return selector.Of(m.Properties[name])
-	}
-	return selector.String(text)
 }
 
 // sendError names the destination in a failure to send.

@@ -98,7 +98,7 @@ func (r *Receiver) next(ctx context.Context, limit int) (deliveries []*delivery)
 				return true
 			}
 			size += int(d.stored.BodySize)
-			return !d.prepare(ctx)
+			return d.suspect() && !r.source.app.suspects.admit(d) || !d.prepare(ctx)
 		})
 	}
 	return deliveries

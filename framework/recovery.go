@@ -13,7 +13,7 @@ import (
 const (
 	// ownerSeparator comes between a worker's name and the number of one of its tenures.
 	ownerSeparator = "#"
-	recoveryPage   = 256
+	recoveryPage   = 1024
 )
 
 var errLeaseLost = fmt.Errorf("this worker was given up for dead, and its messages have moved on: %w", context.Canceled)
@@ -131,7 +131,7 @@ func (s *source) settleHeld(ctx context.Context, t *tenure, owner string, skip f
 		}
 		deliveries := s.hold(t, page)
 		for _, d := range deliveries {
-			_ = d.decode() // what is damaged goes back as it is, and the next fetch buries it
+			_ = errors.Join(d.decodeState(), d.decode()) // what is damaged goes back as it is, and the next fetch buries it
 		}
 		total += len(page)
 		err = settleTogether(ctx, deliveries, decide)

@@ -75,13 +75,15 @@ func (a *App) sendRequest(ctx context.Context, to message.Destination, m *messag
 	defer func() { op.End(ctx, err) }()
 	extras := a.envelopeFor(ctx)
 	extras.Request = true
-	o := new(outgoing)
+	r := a.newSendRequest(1)
+	defer a.recycle(r)
+	o := r.sends[0]
 	if err := a.encode(o, to, m, extras, false); err != nil {
 		return func() {}, err
 	}
 	op.SetID(o.id())
 	forget = a.replies.expect(answer, o.id(), m.CorrelationID)
-	if err = a.deliver(ctx, []*outgoing{o}); err == nil && o.firstID != (transports.ID{}) {
+	if err = a.deliver(ctx, r); err == nil && o.firstID != (transports.ID{}) {
 		err = fmt.Errorf("its DedupKey repeats that of message %v, so it was dropped and will get no reply", o.firstID)
 	}
 	return forget, err
@@ -143,8 +145,16 @@ func (a *App) replyQueue(ctx context.Context) (message.Destination, error) {
 	}
 	q := transports.Queue{Destination: message.Queue(transports.ReplyPrefix + a.instance)}
 	s := a.newSource(q, Binding{Name: "replies"})
-	if err := a.open(ctx, s); err != nil {
-		return r.queue, err
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	for failures := 1; ; failures++ {
+		err := a.open(ctx, s)
+		if err == nil {
+			break
+		}
+		if !errors.Is(err, transports.ErrUnreachable) || !sleep(ctx, retryPause(failures), nil) {
+			return r.queue, errors.Join(err, ctx.Err())
+		}
 	}
 	r.queue = q.Destination
 	// It runs for as long as handlers do, since they may be waiting for replies.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/internal/scope"
-	"github.com/onmessage/onmessage/internal/telemetry"
 	"github.com/onmessage/onmessage/pool"
 )
 
@@ -18,11 +17,14 @@ const staleAfter = 900 * time.Millisecond
 
 // runner feeds one handler's pool from its source.
 type runner struct {
-	source    *source
-	handler   handlers.Handler
-	pool      *pool.Pool[*delivery]
-	pace      prefetcher
-	lastBaton chan struct{}
+	source  *source
+	handler handlers.Handler
+	pool    *pool.Pool[*delivery]
+	pace    prefetcher
+	// inTurn has each message wait for the one before it to find its place in a batch or a slot. That keeps their
+	// order, and keeps a mixed handler's messages unstarted, so that they can go back.
+	inTurn, mixed bool
+	lastBaton     chan struct{}
 
 	// active counts what is in the pool, waiting or running: messages, or groups if a limit counts those.
 	active atomic.Int64
@@ -36,18 +38,13 @@ type runner struct {
 	interrupt  context.CancelFunc // makes feed hand back what waits
 }
 
-func batchSize(h handlers.Handler) int {
-	if batching, ok := h.(scope.Batching); ok {
-		return batching.BatchSize()
-	}
-	return 0
-}
-
 func newRunner(s *source, h handlers.Handler, shared []handlers.Middleware) *runner {
+	mixed := scope.Mixed(h)
 	for _, wrap := range slices.Backward(slices.Concat(shared, s.binding.Middleware)) {
 		h = wrap(h)
 	}
 	r := &runner{source: s, handler: h, room: newSignal(), interrupt: func() {}}
+	r.mixed, r.inTurn = mixed, mixed || s.batchSize > 0 && s.binding.Concurrency == 1
 	r.pool = pool.New(s.slotCount(), r.run)
 	// What a limit let through must start at once.
 	r.pace = prefetcher{slots: s.slotCount() / s.groupSize(), enabled: !s.binding.limited()}
@@ -78,6 +75,9 @@ func (r *runner) feed(fetching context.Context) {
 
 func (r *runner) waitForRoom(ctx context.Context) bool {
 	s := r.source
+	if r.mixed && r.lastBaton != nil {
+		waitFor(ctx, r.lastBaton) // the pool has room for full batches, which says nothing of the other routes
+	}
 	for ctx.Err() == nil {
 		s.mu.Lock()
 		held := s.count
@@ -98,7 +98,11 @@ func (r *runner) waitForRoom(ctx context.Context) bool {
 // wanted gives how many messages the next fetch should bring.
 func (r *runner) wanted() int {
 	size := r.source.groupSize()
-	return min(max(r.pace.target()-int(r.active.Load()), 1), max(maxFetch/size, 1)) * size
+	most := max(maxFetch/size, 1)
+	if r.mixed {
+		most = min(most, max(r.source.batchSize, r.source.binding.Concurrency))
+	}
+	return min(max(r.pace.target()-int(r.active.Load()), 1), most) * size
 }
 
 func (r *runner) dispatch(deliveries []*delivery) {
@@ -112,7 +116,8 @@ func (r *runner) dispatch(deliveries []*delivery) {
 		if d.group == nil || d.group != group {
 			units++
 		}
-		if group = d.group; r.source.batchSize > 0 && r.source.binding.Concurrency == 1 {
+		if group = d.group; r.inTurn {
+			d.inLine.Store(true)
 			d.baton = &baton{from: r.lastBaton, to: make(chan struct{})}
 			r.lastBaton = d.baton.to
 		}
@@ -135,7 +140,7 @@ func (r *runner) submit(deliveries ...*delivery) {
 
 func (r *runner) checkStale() {
 	r.watching.Store(false)
-	oldest, ok := r.pool.Oldest()
+	oldest, ok := r.oldestWaiting()
 	if !ok {
 		return
 	}
@@ -146,9 +151,20 @@ func (r *runner) checkStale() {
 	}
 }
 
+func (r *runner) oldestWaiting() (*delivery, bool) {
+	if r.inTurn {
+		for _, d := range r.source.snapshot() {
+			if d.inLine.Load() {
+				return d, true
+			}
+		}
+	}
+	return r.pool.Oldest()
+}
+
 // handBackWaiting has feed hand back the messages that have not started, if there are any.
 func (r *runner) handBackWaiting() {
-	if _, ok := r.pool.Oldest(); ok {
+	if _, ok := r.oldestWaiting(); ok {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.interrupt()
@@ -159,7 +175,16 @@ func (r *runner) handBackWaiting() {
 func (r *runner) withdraw() []*delivery {
 	waiting := r.pool.Withdraw()
 	for _, d := range waiting {
+		d.inLine.Store(false)
 		r.left(d)
+	}
+	if r.inTurn {
+		// Newest first, so that none starts after an earlier one was taken.
+		for _, d := range slices.Backward(r.source.snapshot()) {
+			if d.inLine.Swap(false) {
+				waiting = append(waiting, d)
+			}
+		}
 	}
 	return waiting
 }
@@ -182,96 +207,5 @@ func (r *runner) left(d *delivery) {
 	case d.group != nil && d.group.unfinished.Add(-1) > 0:
 	case r.active.Add(-1) <= r.refillAt.Load():
 		r.room.raise()
-	}
-}
-
-// run takes one delivery through its handler, on a goroutine of the pool.
-func (r *runner) run(d *delivery) {
-	defer r.left(d)
-	a := r.source.app
-	if d.baton != nil && d.baton.from != nil {
-		waitFor(a.fetching.ctx, d.baton.from)
-	}
-	switch floor := &a.suspects.floor; {
-	case d.state.Crashes < aloneAfterCrashes:
-		floor.enter()
-		defer floor.leave()
-	case floor.clear(a.fetching.ctx, a.config.Lease):
-		defer floor.reopen()
-	default:
-		d.postpone(a.config.Lease)
-		return
-	}
-	if a.fetching.ctx.Err() != nil || d.Err() != nil {
-		d.handBack()
-	} else if d.prepare(a.fetching.ctx) {
-		r.call(d)
-	}
-}
-
-// prepare does what must come just before user code sees the message. If it reports false, d has its verdict.
-func (d *delivery) prepare(ctx context.Context) bool {
-	var err error
-	if d.stored.BodyRef != "" {
-		err = d.loadBody(ctx)
-	}
-	if err == nil && d.suspect() {
-		err = d.markStarted(ctx)
-	}
-	switch {
-	case err != nil:
-		d.handBack()
-	case d.message.Body == nil && d.stored.BodyRef != "":
-		d.buryDamaged(errBodyGone)
-	case d.expired():
-		d.expire()
-	default:
-		d.runningSince.Store(int64(monotonic()))
-		return true
-	}
-	return false
-}
-
-func (r *runner) call(d *delivery) {
-	s := r.source
-	ctx := s.telemetry.Extract(d, d.carrier)
-	var op *telemetry.Operation
-	if s.batchSize == 0 { // else these belong to the batch, and begin with it
-		ctx, op = s.telemetry.StartProcess(ctx, d.message)
-		var cancel context.CancelFunc
-		ctx, cancel = s.withTimeout(ctx)
-		defer cancel()
-	}
-	if op != nil || d.carrier != nil {
-		d.noteTrace(ctx)
-	}
-	var err error
-	returned := false
-	defer func() {
-		if !returned {
-			err = handlers.Recovered(recover())
-		}
-		op.End(ctx, err)
-		r.finish(d, err)
-	}()
-	err = scope.Readable(r.handler.OnMessage(ctx, d.message))
-	returned = true
-}
-
-func (r *runner) finish(d *delivery, err error) {
-	d.message = nil
-	// The slot stays taken until the outcome is stored if that has large sends, which would pile up,
-	// or is a suspect's, which the next crash must not find unsettled.
-	var done chan error
-	d.mu.Lock()
-	if d.onAckBytes > smallBody || d.suspect() {
-		done = make(chan error, 1)
-	}
-	d.mu.Unlock()
-	if d.conclude(err, done) && done != nil {
-		select {
-		case <-done:
-		case <-d.Done():
-		}
 	}
 }

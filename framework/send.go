@@ -47,19 +47,19 @@ func (a *App) send(ctx context.Context, to message.Destination, ms []*message.Me
 		return sendError(to, checkBatchSize(len(ms), 0))
 	}
 	extras := a.envelopeFor(ctx)
-	encoded, sends := make([]outgoing, len(ms)), make([]*outgoing, len(ms))
+	r := a.newSendRequest(len(ms))
+	defer a.recycle(r)
 	for i, m := range ms {
-		if err := a.encode(&encoded[i], to, m, extras, false); err != nil && len(ms) > 1 {
+		if err := a.encode(r.sends[i], to, m, extras, false); err != nil && len(ms) > 1 {
 			return sendError(to, fmt.Errorf("message %d: %w", i, err))
 		} else if err != nil {
 			return sendError(to, err)
 		}
-		sends[i] = &encoded[i]
 	}
-	if err := a.deliver(ctx, sends); err != nil {
+	if err := a.deliver(ctx, r); err != nil {
 		return sendError(to, err)
 	}
-	for i, o := range sends {
+	for i, o := range r.sends {
 		ids[i] = o.id()
 	}
 	if len(ids) == 1 {
@@ -95,13 +95,13 @@ func (a *App) readyToSend(ctx context.Context) error {
 	return nil
 }
 
-// deliver stores sends together.
-func (a *App) deliver(ctx context.Context, sends []*outgoing) error {
+// deliver stores r's sends together.
+func (a *App) deliver(ctx context.Context, r *sendRequest) error {
 	if err := a.readyToSend(ctx); err != nil {
 		return err
 	}
-	c := &change{home: sends[0].shard, sends: sends}
-	c.Admit = true
+	c, sends := &r.change, r.sends
+	c.home, c.Admit = sends[0].shard, true
 	size, weight, shareable, handling := 0, 0, true, sourceFrom(ctx)
 	for _, o := range sends {
 		size, weight = size+o.size(), weight+a.weightOf(o)
@@ -123,7 +123,7 @@ func (a *App) deliver(ctx context.Context, sends []*outgoing) error {
 		result, err = a.commitBy(ctx, deadline, c)
 		lanes.sends.Done()
 	default:
-		result, err = lanes.shareCommit(ctx, sends, weight)
+		result, err = lanes.shareCommit(ctx, r, weight)
 	}
 	if err == nil && result.Refused() {
 		err = a.waitForRoom(ctx, deadline, c, result)
@@ -140,7 +140,7 @@ func (a *App) deliver(ctx context.Context, sends []*outgoing) error {
 func (a *App) weightOf(o *outgoing) int {
 	weight := 1 + o.size()/bytesPerWeight
 	if to := o.target.Destination; to.IsTopic() && !o.exact {
-		weight *= a.router.FanOut(o.shard)
+		weight *= a.router.FanOut(o.shard, to)
 	}
 	return weight
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/onmessage/onmessage/internal/journal"
 	"github.com/onmessage/onmessage/transports"
 )
 
@@ -20,7 +19,7 @@ func (d *delivery) weight() int {
 	return weight
 }
 
-// flushSettles stores verdicts. Those that find no room are set aside, to hold up no acknowledgement that frees some.
+// flushSettles stores verdicts. Those that the store turns down are set aside, to hold up no plain acknowledgement.
 func (l *lanes) flushSettles(deliveries []*delivery) {
 	if l.stalled.Busy() { // later sends must not overtake theirs
 		deliveries = l.setAside(deliveries)
@@ -43,9 +42,9 @@ func (l *lanes) setAside(deliveries []*delivery) []*delivery {
 	})
 }
 
-// storeVerdicts commits verdicts together, and gives up only when the App does. If the store is full, it goes on
-// with those that whenFull gives, and without their notes.
-func (a *App) storeVerdicts(deliveries []*delivery, whenFull func([]*delivery) []*delivery) {
+// storeVerdicts commits verdicts together, and gives up only when the App does. If the store turns them down, it
+// goes on with those that whenRefused gives, and without their notes if it is full.
+func (a *App) storeVerdicts(deliveries []*delivery, whenRefused func([]*delivery) []*delivery) {
 	ctx, journalled := a.storing.ctx, true
 	for failures := 0; len(deliveries) > 0; {
 		c, order := a.settling(deliveries)
@@ -67,10 +66,12 @@ func (a *App) storeVerdicts(deliveries []*delivery, whenFull func([]*delivery) [
 			a.settled(order, ErrClosed)
 			return
 		case errors.Is(err, ErrFull) && journalled:
-			deliveries, journalled = whenFull(deliveries), false
+			deliveries, journalled = whenRefused(deliveries), false
 		default:
 			a.warnings.trouble("storing outcomes failed; trying again", "messages", len(deliveries), "error", err)
-			failures++
+			if failures++; !errors.Is(err, transports.ErrUnreachable) {
+				deliveries = whenRefused(deliveries)
+			}
 			sleep(ctx, retryPause(failures), nil)
 		}
 	}
@@ -122,40 +123,6 @@ func (a *App) settling(deliveries []*delivery) (*change, settleOrder) {
 	return c, order
 }
 
-// journalled is false for the queues that only carry a message on its way, or a copy of it.
-func (s *source) journalled() bool { return s.queue.Subscription != outboxName && !isCopy(s.queue) }
-
-// appendNotes journals deliveries. The success of a message that had trouble is kept with that trouble.
-func (a *App) appendNotes(notes []transports.Note, q transports.Queue, deliveries []*delivery) []transports.Note {
-	var smooth, troubled *journal.Writer
-	epoch := a.clockEpoch()
-	for _, d := range deliveries {
-		if d.event == 0 {
-			continue
-		}
-		writer := &smooth
-		if d.event != journal.Acked && d.event != journal.Expired || d.state.Redelivered {
-			writer = &troubled
-		}
-		if *writer == nil {
-			*writer = journal.NewWriter(q, a.worker, len(deliveries))
-		}
-		e := journal.Event{ID: d.stored.ID, Kind: d.event, Details: d.details, Attempt: d.state.Attempts + 1}
-		if d.began == 0 {
-			e.At = epoch.millis(monotonic())
-		} else {
-			e.At, e.WaitMillis, e.DurationMicros = epoch.millis(d.began+d.took), d.waitMillis(epoch), d.took.Microseconds()
-		}
-		(*writer).Add(&e)
-	}
-	for _, writer := range [...]*journal.Writer{smooth, troubled} {
-		if writer != nil {
-			notes = append(notes, transports.Note{Shard: q.Shard(), Trouble: writer == troubled, Data: writer.Bytes()})
-		}
-	}
-	return notes
-}
-
 // settled follows up on verdicts that were stored, or with err never will be.
 func (a *App) settled(order settleOrder, err error) {
 	epoch := a.clockEpoch()
@@ -189,6 +156,9 @@ func (a *App) settled(order settleOrder, err error) {
 		for _, d := range group {
 			if d.done != nil {
 				d.done <- err
+			}
+			if d.hasTurn {
+				a.suspects.next()
 			}
 		}
 		if hooked {

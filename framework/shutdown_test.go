@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -206,5 +207,25 @@ func TestEverySendThatShutdownLetsSucceedIsStored(t *testing.T) {
 			assert.ErrorIs(t, err, framework.ErrClosed)
 		}
 		assert.GreaterOrEqual(t, s.Client().Counts(jobsQ).Waiting, accepted.Load())
+	})
+}
+
+func TestAHandlerThatYieldsWhenDrainingIsNotCalledAgainWhileServicesStop(t *testing.T) {
+	apptest.InVirtualTime(t, func(t *testing.T, s *store) {
+		app, in := s.App(), newInbox()
+		app.Go(func(ctx context.Context) error {
+			<-ctx.Done()
+			time.Sleep(time.Second)
+			return nil
+		})
+		app.OnMessage(onJobs, in.then(func(ctx context.Context, _ *message.Message) error {
+			<-handlers.Draining(ctx)
+			return handlers.Snooze(time.Millisecond)
+		}))
+		app.MustStart()
+		app.PutTexts(jobs, "long")
+		in.next(t)
+		app.Stop()
+		assert.Empty(t, in)
 	})
 }

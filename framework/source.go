@@ -175,7 +175,7 @@ type haul struct {
 	paused  bool
 }
 
-// take fetches once. Messages that no handler should see, damaged or expired, are settled here.
+// take fetches once. Messages that have expired, or whose state is damaged, are settled here.
 func (s *source) take(ctx context.Context, limit int) (haul, error) {
 	if err := s.fetchTurn.take(ctx); err != nil {
 		return haul{}, err
@@ -207,7 +207,7 @@ func (s *source) take(ctx context.Context, limit int) (haul, error) {
 	return h, nil
 }
 
-// admit decodes what a fetch brought, and returns the deliveries that may run.
+// admit holds what a fetch brought, and returns the deliveries that may run.
 func (s *source) admit(t *tenure, messages []transports.Stored) []*delivery {
 	deliveries, size := s.hold(t, messages), s.groupSize()
 	live := deliveries[:0]
@@ -218,11 +218,12 @@ func (s *source) admit(t *tenure, messages []transports.Stored) []*delivery {
 		}
 		s.sequence++
 		d.sequence = s.sequence
-		if err := d.decode(); err != nil {
+		if err := d.decodeState(); err != nil {
 			d.buryDamaged(err)
 			continue
 		}
 		if d.expired() {
+			_ = d.decode() // for the journal
 			d.expire()
 			continue
 		}
@@ -281,7 +282,7 @@ func (s *source) next(ctx context.Context, limit func() int, onPause func()) ([]
 
 // The rest of the methods make a source the scope.Binding of its deliveries.
 
-func (s *source) Draining() <-chan struct{}                 { return s.app.draining }
+func (s *source) Draining() <-chan struct{}                 { return s.app.fetching.ctx.Done() }
 func (s *source) Logger() *slog.Logger                      { return s.app.log }
 func (s *source) OnStop(fn func(ctx context.Context) error) { s.app.OnStop(fn) }
 func (s *source) Slots() chan struct{}                      { return s.slots }

@@ -3,6 +3,7 @@ package framework
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +20,9 @@ const (
 	aloneAfterCrashes   = 4
 	deadAfterCrashes    = 6
 )
+
+// suspectPause is how long a suspect stays away from a worker that is busy with another.
+const suspectPause = 500 * time.Millisecond
 
 // suspects lines up the messages that may be killing their workers. They wait here, outside their pools.
 type suspects struct {
@@ -44,7 +48,37 @@ func (s *suspects) add(r *runner, d *delivery) {
 	s.mu.Unlock()
 	if idle {
 		s.next()
+	} else {
+		time.AfterFunc(staleAfter, func() { s.giveUpOn(d) })
 	}
+}
+
+// giveUpOn leaves a suspect to other workers, if it still waits here.
+func (s *suspects) giveUpOn(d *delivery) {
+	s.mu.Lock()
+	i := slices.IndexFunc(s.waiting, func(w suspect) bool { return w.delivery == d })
+	if i >= 0 {
+		s.waiting = slices.Delete(s.waiting, i, i+1)
+	}
+	s.mu.Unlock()
+	if i >= 0 {
+		d.postpone(suspectPause)
+	}
+}
+
+// admit gives a Receiver's suspect the turn until its outcome is stored, or else puts it off.
+func (s *suspects) admit(d *delivery) (admitted bool) {
+	d.mu.Lock()
+	s.mu.Lock()
+	if admitted = !s.busy && !d.decided; admitted {
+		s.busy, d.hasTurn = true, true
+	}
+	s.mu.Unlock()
+	d.mu.Unlock()
+	if !admitted {
+		d.postpone(suspectPause)
+	}
+	return admitted
 }
 
 // next passes the turn on.

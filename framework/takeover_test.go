@@ -248,3 +248,40 @@ func TestAMessageThatWaitsToRunAloneDoesNotDeadlockAHandlerThatNeedsAnother(t *t
 		app.AwaitCounts(jobsQ, counts{Acked: 1})
 	})
 }
+
+// plantSuspects appends messages that two workers have died holding.
+func plantSuspects(t *testing.T, app *apptest.App, n int) {
+	state := envelope.State{Crashes: 2, Redelivered: true}
+	for range n {
+		plant(t, app, transports.Entry{Head: []byte(plainHead), State: state.Encode()})
+	}
+}
+
+func TestAReceiverHasOneSuspectOutAtATime(t *testing.T) {
+	apptest.InVirtualTime(t, func(t *testing.T, s *store) {
+		app := s.App()
+		plantSuspects(t, app, 3)
+		receiver := app.Attach(onJobs)
+		for range 3 {
+			batch, err := receiver.ReceiveBatch(apptest.Context(t), 10)
+			require.NoError(t, err)
+			require.Len(t, batch, 1)
+			requireNothingToReceive(t, receiver)
+			require.NoError(t, batch[0].Ack(t.Context()))
+		}
+		app.AwaitCounts(jobsQ, counts{Acked: 3})
+	})
+}
+
+func TestSuspectsThatWaitTheirTurnGoToOtherWorkers(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		plantSuspects(t, s.Client(), 3)
+		in, gate := newInbox(), apptest.NewGate(t)
+		busy := s.Worker(onJobs, in.then(waitingAt(gate)))
+		in.next(t)
+		s.Worker(onJobs, returning(nil))
+		apptest.Until(t, "another worker has run one", func() bool { return busy.Counts(jobsQ).Acked > 0 })
+		gate.Open()
+		busy.AwaitCounts(jobsQ, counts{Acked: 3})
+	})
+}

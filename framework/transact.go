@@ -51,7 +51,7 @@ func (a *App) Transact(ctx context.Context, fn func(tx *Tx) error) error {
 		for _, o := range tx.sends {
 			o.via = tx.sends[0].target.Destination
 		}
-		err = a.deliver(ctx, tx.sends)
+		err = a.deliver(ctx, &sendRequest{change: change{sends: tx.sends}})
 	}
 	if err != nil {
 		return fmt.Errorf("transact: %w", err)

@@ -59,7 +59,7 @@ func (w *workLog) count(stored []*delivery, epoch clockEpoch) (t tally) {
 		}
 		t.keyed = t.keyed || d.stored.Key != ""
 		if d.began != 0 {
-			if d.began+d.took >= w.pacedSince {
+			if w.pacedSince == 0 || d.began+d.took >= w.pacedSince {
 				w.finished++
 				w.busy += d.took
 			}

@@ -77,6 +77,7 @@ type member struct {
 }
 
 func (b *batcher) BatchSize() int { return b.size }
+func (b *batcher) Mixed() bool    { return false }
 
 func (b *batcher) Check() error {
 	switch {
@@ -202,7 +203,11 @@ func distribute(err error, members []*member) error {
 // callAlone runs a handler that is no batch under a binding that has batches.
 func callAlone(ctx context.Context, d scope.Delivery, fn func(context.Context) error) (err error) {
 	slots := d.Binding().Slots()
-	slots <- struct{}{}
+	select {
+	case slots <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	d.Placed()
 	ctx, end := d.Binding().BeginCall(ctx, []scope.Delivery{d})
 	defer func() {

@@ -32,7 +32,7 @@ func SendOnAck(ctx context.Context, to message.Destination, m *message.Message) 
 	return d.SendOnAck(ctx, to, m)
 }
 
-// Draining is closed when shutdown begins, so that a long handler can save its place before it is cancelled.
+// Draining is closed when shutdown begins to drain, so that a long handler can save its place before it is cancelled.
 // Outside a handler it is nil, and so never ready.
 func Draining(ctx context.Context) <-chan struct{} {
 	if d := scope.From(ctx); d != nil {

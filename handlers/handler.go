@@ -65,7 +65,7 @@ func (routes byType) OnMessage(ctx context.Context, m *message.Message) error {
 			return fmt.Errorf("no handler for message type %q", m.Type)
 		}
 	}
-	if d := scope.From(ctx); d != nil && needsSlot(ctx, d) && batchSize(h) == 0 {
+	if d := scope.From(ctx); d != nil && needsSlot(ctx, d) && scope.BatchSize(h) == 0 {
 		return callAlone(ctx, d, func(ctx context.Context) error { return h.OnMessage(ctx, m) })
 	}
 	return h.OnMessage(ctx, m)
@@ -73,9 +73,18 @@ func (routes byType) OnMessage(ctx context.Context, m *message.Message) error {
 
 func (routes byType) BatchSize() (size int) {
 	for _, h := range routes {
-		size = max(size, batchSize(h))
+		size = max(size, scope.BatchSize(h))
 	}
 	return size
+}
+
+func (routes byType) Mixed() bool {
+	for _, h := range routes {
+		if scope.Mixed(h) || len(routes) > 1 && scope.BatchSize(h) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func (routes byType) Check() error {
@@ -92,11 +101,4 @@ func (routes byType) Check() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-func batchSize(h Handler) int {
-	if batching, ok := h.(scope.Batching); ok {
-		return batching.BatchSize()
-	}
-	return 0
 }

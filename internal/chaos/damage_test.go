@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/onmessage/onmessage/framework"
 )
 
 const deadLetterLine = "now a dead letter"
@@ -79,6 +81,9 @@ func TestAMessageWhoseLargeBodyWasDeletedBecomesADeadLetter(t *testing.T) {
 	dead := w.deadLetters(plainQueue)
 	require.Len(t, dead, 1)
 	assert.Equal(t, w.ledger.account(1).id, dead[0].ID)
+	retried, err := w.app.Admin().RetryDead(t.Context(), framework.Target{Destination: plainQueue}, framework.Selection{}, framework.Bulk{})
+	require.NoError(t, err)
+	assert.Zero(t, retried, "it must not come back as an empty message")
 }
 
 func TestAnEntryDeletedWhilePendingIsReportedOnceAndTheRestFlows(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
 )
 
@@ -47,10 +48,11 @@ func (r *Router) Current(ctx context.Context, shard transports.Shard) (t *Table,
 	return t, err
 }
 
-// FanOut estimates the most queues that a message in shard goes to, with no round trip.
-func (r *Router) FanOut(shard transports.Shard) int {
+// FanOut estimates the most queues that a message to a topic of shard goes to, with no round trip.
+func (r *Router) FanOut(shard transports.Shard, to message.Destination) int {
 	if known, ok := r.tables.Load(shard); ok {
-		return max(len(known.(*Table).Routes), 1)
+		match := known.(*Table).Match(to)
+		return max(len(match.queues)+len(match.Copies), 1)
 	}
 	return 1
 }

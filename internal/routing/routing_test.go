@@ -109,7 +109,8 @@ func TestConcurrentUpdatesLoseNoRouteAndEmptyRulesLeaveNothing(t *testing.T) {
 	router := routing.NewRouter(store)
 	tables, err := router.Load(t.Context(), shard)
 	require.NoError(t, err)
-	assert.Equal(t, 12, router.FanOut(shard))
+	assert.Equal(t, 12, router.FanOut(shard, eu))
+	assert.Equal(t, 1, router.FanOut(shard, message.Topic("orders.elsewhere")))
 
 	save(t, router, routing.Rules{})
 	records, err := store.Records(t.Context(), routing.Key(shard))

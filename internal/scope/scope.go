@@ -46,6 +46,22 @@ type Group struct{ Size int }
 // Batching is a handler that gathers messages into batches.
 type Batching interface {
 	BatchSize() int
+	// Mixed says that not all of its messages go to one batch function.
+	Mixed() bool
+}
+
+// BatchSize gives the size of handler's batches, or 0 if it makes none.
+func BatchSize(handler any) int {
+	if batching, ok := handler.(Batching); ok {
+		return batching.BatchSize()
+	}
+	return 0
+}
+
+// Mixed reports whether handler makes batches of only some of its messages, or batches of several kinds.
+func Mixed(handler any) bool {
+	batching, ok := handler.(Batching)
+	return ok && batching.Mixed()
 }
 
 // Checked is a handler that can tell at start-up that it was built wrongly.

@@ -147,7 +147,8 @@ func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful
 		s = admitScript
 	}
 	c := t.scriptCall(s, t.keys.shard(t.homeOf(b))+token, number)
-	e := encoder{keys: t.keys, args: c.args}
+	e := newEncoder(t.keys, c.args)
+	defer e.recycle()
 	if len(b.Appends) > 0 {
 		e.bodyPrefix = t.instance + number + "."
 	}

@@ -31,6 +31,7 @@ type consumer struct {
 
 	// Only Fetch and Scan use the rest.
 	messages []transports.Stored
+	raw      rawReply
 	// read numbers stream entries, with a gap between fetches. So entries whose numbers follow one another
 	// were neighbours in the stream, and always will be.
 	read uint32
@@ -145,7 +146,9 @@ func (c *consumer) take(ctx context.Context, n *node, req transports.FetchReques
 	if c.nextDue = (time.Time{}); fetched.RetryIn > 0 {
 		c.nextDue = time.Now().Add(fetched.RetryIn)
 	}
-	c.direct = r.at(1).text() == "plain" && entries.len() > 0
+	if c.direct = r.at(1).text() == "plain" && entries.len() > 0; len(c.messages) == 0 {
+		c.raw, c.messages = nil, nil // a binding that goes idle keeps no buffers
+	}
 	return fetched, nil
 }
 

@@ -4,7 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"sync"
+	"io"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -19,7 +20,25 @@ const (
 	blockSlack = 150 * time.Millisecond
 )
 
-var readBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+// rawReply collects an answer as it came.
+type rawReply []byte
+
+func (r *rawReply) Write(p []byte) (int, error) {
+	*r = append(*r, p...)
+	return len(p), nil
+}
+
+// ReadFrom is how go-redis passes each string. Its length is known, so one read is mostly enough.
+func (r *rawReply) ReadFrom(from io.Reader) (int64, error) {
+	limited, ok := from.(*io.LimitedReader)
+	if !ok {
+		return io.Copy(struct{ io.Writer }{r}, from)
+	}
+	start, size := len(*r), int(limited.N)
+	*r = slices.Grow(*r, size)[:start+size]
+	n, err := io.ReadFull(limited.R, (*r)[start:])
+	return int64(n), err
+}
 
 var errMalformedRead = errors.New("the answer to XREADGROUP has an unknown shape")
 
@@ -37,16 +56,14 @@ func (c *consumer) readDirectly(ctx, steady context.Context, n *node, count int)
 		default:
 		}
 	}
-	buffer := readBuffers.Get().(*bytes.Buffer)
-	defer readBuffers.Put(buffer)
-	buffer.Reset()
+	c.raw = c.raw[:0]
 	receipt := transports.Receipt(c.receipt.Load())
-	cmd := redis.NewRawWriteToCmd(steady, buffer, append(args, "STREAMS", c.prefix+"stream", c.prefix+"gate", ">", ">")...)
+	cmd := redis.NewRawWriteToCmd(steady, &c.raw, append(args, "STREAMS", c.prefix+"stream", c.prefix+"gate", ">", ">")...)
 	if err := n.client.Process(steady, cmd); err != nil {
 		c.t.noteFailure(steady, n, err)
 		return err
 	}
-	return parseRead(buffer.Bytes(), func(p transports.Position, record []byte) { c.addEntry(p, receipt, record) })
+	return parseRead(c.raw, func(p transports.Position, record []byte) { c.addEntry(p, receipt, record) })
 }
 
 func (c *consumer) unblock() {

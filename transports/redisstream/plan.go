@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/onmessage/onmessage/transports"
 )
@@ -21,6 +22,7 @@ const (
 	minStretch = 16
 	// argsBeforePlan counts EVALSHA, the digest, the number of keys and the key.
 	argsBeforePlan = 4
+	maxKeptArgs    = 16 << 10
 )
 
 // plan tells commit.lua the shape of a batch. Its numbers are places in ARGV.
@@ -101,13 +103,31 @@ type encoder struct {
 	bodyPrefix string
 }
 
+var encoders = sync.Pool{New: func() any { return new(encoder) }}
+
+// newEncoder begins with a copy of args.
+func newEncoder(keys keyspace, args []any) *encoder {
+	e := encoders.Get().(*encoder)
+	e.keys, e.args = keys, append(e.args, args...)
+	return e
+}
+
+// recycle lets a later commit overwrite the arguments.
+func (e *encoder) recycle() {
+	clear(e.args)
+	*e = encoder{args: e.args[:0], arena: e.arena[:0]}
+	if cap(e.args) <= maxKeptArgs {
+		encoders.Put(e)
+	}
+}
+
 // next gives the place in ARGV of the next argument.
 func (e *encoder) next() int { return len(e.args) - argsBeforePlan + 1 }
 
 // reserve makes room in the arena for an argument of about size bytes, and gives where it will start.
 func (e *encoder) reserve(size, toCome int) int {
 	if cap(e.arena)-len(e.arena) < size {
-		e.arena = make([]byte, 0, max(size, min(size*toCome, 1<<20)))
+		e.arena = make([]byte, 0, max(size, min(max(size*toCome, 2*cap(e.arena)), 1<<20)))
 	}
 	return len(e.arena)
 }

@@ -158,3 +158,33 @@ func TestManyBusyBindingsShareAFewConnections(t *testing.T) {
 	}
 	assert.LessOrEqual(t, proxy.Connections(), 11)
 }
+
+func TestAnEntryThatIsHeldTwiceIsSettledOnce(t *testing.T) {
+	t.Parallel()
+	for _, second := range []transports.Outcome{transports.Ack, transports.Release} {
+		server := testserver.StartRedis(t)
+		sendNumbers(t, newApp(t, server.URL(), 0), 5, 1)
+		store := opener(server.URL())(t, "n")
+		defer store.Close()
+		consumer, err := store.Join(t.Context(), transports.Member{Queue: orders, Owner: "me", Lease: time.Minute})
+		require.NoError(t, err)
+		fetch := func() (changes []transports.Change) {
+			fetched, err := consumer.Fetch(t.Context(), transports.FetchRequest{Max: 5})
+			require.NoError(t, err)
+			require.Len(t, fetched.Messages, 5)
+			for _, m := range fetched.Messages {
+				changes = append(changes, transports.Change{Message: &m})
+			}
+			return changes
+		}
+		first := fetch()
+		require.NoError(t, server.Client().XGroupDestroy(t.Context(), streamKey(t, server.Client()), "onmessage").Err())
+		again := fetch()
+
+		result, err := store.Commit(t.Context(), &transports.Batch{Settles: []transports.Settle{
+			{Queue: orders, Outcome: transports.Ack, Changes: first}, {Queue: orders, Outcome: second, Changes: again[:1]},
+		}})
+		require.NoError(t, err)
+		assert.Equal(t, []int{5}, result.Stale)
+	}
+}

@@ -71,6 +71,10 @@ func (t *target) parseHosts(list string) error {
 		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
 			return errors.New("each address must be HOST or HOST:PORT, with a port up to 65535")
 		}
+		// go-redis would refuse it too, but would quote the whole URL.
+		if _, err := url.Parse((&url.URL{Scheme: "redis", Host: net.JoinHostPort(host, port)}).String()); err != nil {
+			return errors.New("a host name has a character that none can have, such as a space or a brace")
+		}
 		t.hosts = append(t.hosts, net.JoinHostPort(cmp.Or(host, "localhost"), port))
 	}
 	if len(t.hosts) > 1 && t.mode == "" {

@@ -36,21 +36,24 @@ func TestAURLsParametersReachTheClient(t *testing.T) {
 
 func TestABadURLNamesItsFaultAndNeverItsPassword(t *testing.T) {
 	for url, want := range map[string]string{
-		"http://:s3cret@127.0.0.1":                 "must begin with",
-		"redis+ring://:s3cret@127.0.0.1":           "must begin with",
-		"redis://:s3cret/x@127.0.0.1":              "percent-encode",
-		"redis://me:12?s3cret@127.0.0.1":           "percent-encode",
-		"redis://:s3cret%zz@127.0.0.1":             "percent-encode",
-		"redis://me:s3cret":                        "HOST:PORT",
-		"redis://:s3cret@127.0.0.1:99999":          "65535",
-		"redis://:s3cret@127.0.0.1:1,127.0.0.1:2":  "redis+cluster",
-		"redis://:s3cret@127.0.0.1:1/x":            "database number",
-		"redis://:s3cret@127.0.0.1:1?replicas=-1":  "replicas",
-		"redis://:s3cret@127.0.0.1:1?colour=red":   "colour",
-		"redis://:s3cret@127.0.0.1:1?ca_file=x":    "rediss",
-		"rediss://:s3cret@127.0.0.1:1?ca_file=/no": "ca_file",
-		"redis+cluster://:s3cret@127.0.0.1:1/3":    "no database",
-		"redis+sentinel://:s3cret@127.0.0.1:1":     "master's name",
+		"http://:s3cret@127.0.0.1":                            "must begin with",
+		"redis+ring://:s3cret@127.0.0.1":                      "must begin with",
+		"redis://:s3cret/x@127.0.0.1":                         "percent-encode",
+		"redis://me:12?s3cret@127.0.0.1":                      "percent-encode",
+		"redis://:s3cret%zz@127.0.0.1":                        "percent-encode",
+		"redis://:s3cret@${HOST}:6379":                        "host name",
+		"redis+cluster://:s3cret@my host:1":                   "host name",
+		"redis+sentinel://my host/m?sentinel_password=s3cret": "host name",
+		"redis://me:s3cret":                                   "HOST:PORT",
+		"redis://:s3cret@127.0.0.1:99999":                     "65535",
+		"redis://:s3cret@127.0.0.1:1,127.0.0.1:2":             "redis+cluster",
+		"redis://:s3cret@127.0.0.1:1/x":                       "database number",
+		"redis://:s3cret@127.0.0.1:1?replicas=-1":             "replicas",
+		"redis://:s3cret@127.0.0.1:1?colour=red":              "colour",
+		"redis://:s3cret@127.0.0.1:1?ca_file=x":               "rediss",
+		"rediss://:s3cret@127.0.0.1:1?ca_file=/no":            "ca_file",
+		"redis+cluster://:s3cret@127.0.0.1:1/3":               "no database",
+		"redis+sentinel://:s3cret@127.0.0.1:1":                "master's name",
 	} {
 		_, err := Open(t.Context(), url)
 		require.ErrorContains(t, err, want, url)
@@ -70,6 +73,11 @@ func FuzzParseURL(f *testing.F) {
 			assert.NotContains(t, err.Error(), password)
 		} else {
 			assert.NotContains(t, target.address(), password)
+			if client, _, err := target.connect(); err != nil {
+				assert.NotContains(t, err.Error(), password)
+			} else {
+				assert.NoError(t, client.Close())
+			}
 		}
 	})
 }

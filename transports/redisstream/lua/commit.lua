@@ -66,9 +66,15 @@ local bodyLost = false
 eachBody(appends, function(body) bodyLost = bodyLost or call('EXISTS', body) == 0 end)
 if bodyLost then return redis.error_reply('TRYAGAIN a large body was not written') end
 
-local stale, index = { 'stale' }, 0
-for _, settle in ipairs(settles) do index = checkSettle(settle, index, stale) end
+local stale, index, named = { 'stale' }, 0, {}
+for _, settle in ipairs(settles) do index = checkSettle(settle, index, stale, named) end
 if #stale > 1 then return refuse(#acks > 0 and { 'doubt' } or stale) end
+for _, run in ipairs(acks) do
+  local seen = named[run.queue]
+  for at = run.first, seen and run.last or 0 do
+    if seen[ARGV[at]] then return refuse({ 'doubt' }) end
+  end
+end
 
 -- Plain acknowledgements are checked by their count. If it is short, or stream ids may have been reused, they are
 -- put back, and the caller sends them again as changes, to be checked one by one.

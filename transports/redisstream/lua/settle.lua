@@ -15,8 +15,12 @@ local function streamRecord(q, at)
 end
 
 -- Adds the index of each change that has moved on to stale, and remembers which of the others are in the stream.
-local function checkSettle(settle, index, stale)
+-- After a failover or a deleted group a worker can hold one entry twice, so only its first change counts: named has
+-- each queue's refs and stream ids so far.
+local function checkSettle(settle, index, stale, named)
   local q, byOwner, owners = settle.queue, {}, {}
+  named[q] = named[q] or {}
+  local seen = named[q]
   for at = settle.first, settle.last, CHANGE do
     local owner = ARGV[at + OWNER]
     if owner ~= '' then
@@ -42,9 +46,10 @@ local function checkSettle(settle, index, stale)
     if not valid and receipt ~= WAS_DEAD and (not held or tonumber(receipt:sub(16), 16) % 2 == 0) then
       local record, id = streamRecord(q, at)
       valid = record and (held or not redis.pcall('XPENDING', q .. 'stream', GROUP, id, id, 1)[1])
-      if valid then settle.streamed[at] = { record, id } end
+      if valid then settle.streamed[at], seen[id] = { record, id }, true end
     end
-    if not valid then push(stale, index) end
+    if not valid or seen[ref] then push(stale, index) end
+    if valid then seen[ref] = true end
     index = index + 1
   end
   return index

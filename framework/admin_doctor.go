@@ -1,0 +1,67 @@
+package framework
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+// Finding is the result of one of Doctor's checks.
+type Finding = transports.Finding
+
+// maxClockSkew is the difference from the store's clock at which absolute times start to surprise.
+const maxClockSkew = time.Second
+
+// Doctor checks the store and the queues, and says what to do about each fault.
+func (ad *Admin) Doctor(ctx context.Context) ([]Finding, error) {
+	a := ad.app
+	if err := ad.available(); err != nil {
+		return nil, err
+	}
+	began := time.Now()
+	if _, err := a.store.Heartbeat(ctx, nil); err != nil {
+		unreachable := Finding{Check: "reachability", Level: transports.Problem, Detail: err.Error(), Advice: "Check that the store runs, and the URL."}
+		return []Finding{unreachable}, nil //nolint:nilerr // the error is the finding
+	}
+	findings := []Finding{{
+		Check: "reachability", Level: transports.OK,
+		Detail: fmt.Sprintf("%s at %s answered in %v", a.about.System, a.about.Address, time.Since(began).Round(10*time.Microsecond)),
+	}}
+	ofStore, err := a.inspector.Diagnose(ctx)
+	if err != nil {
+		return findings, err
+	}
+	skew := time.Until(a.store.Now()).Round(time.Millisecond)
+	clock := Finding{Check: "clock", Level: transports.OK, Detail: fmt.Sprintf("this machine's clock differs from the store's by %v", skew.Abs())}
+	if skew.Abs() > maxClockSkew {
+		clock.Level = transports.Warning
+		clock.Advice = "Synchronise the clocks. Leases, retries and schedules go by the store's, but DeliverAt and ExpiresAt come from this one."
+	}
+	queues, err := ad.List(ctx)
+	return slices.Concat(findings, ofStore, []Finding{clock}, checkBacklogs(queues)), err
+}
+
+func checkBacklogs(queues []QueueInfo) (findings []Finding) {
+	warn := func(check, advice, format string, args ...any) {
+		findings = append(findings, Finding{Check: check, Level: transports.Warning, Detail: fmt.Sprintf(format, args...), Advice: advice})
+	}
+	for _, q := range queues {
+		switch backlog := q.Waiting + q.Running; {
+		case q.Paused:
+			warn("backlogs", "Resume it with `onmessage resume`.", "%v is paused, with %d waiting", q.Target(), q.Waiting)
+		case backlog > 0 && q.Workers == 0:
+			warn("backlogs", "Start a worker for it, or remove it with `onmessage delete` if it is retired.",
+				"%v has %d waiting and no worker", q.Target(), backlog)
+		}
+		if q.Dead > 0 {
+			warn("dead letters", "Read them with `onmessage dead list`, then retry or drop them.", "%v has %d dead letters", q.Target(), q.Dead)
+		}
+	}
+	if len(findings) == 0 {
+		return []Finding{{Check: "backlogs", Level: transports.OK, Detail: "every backlog has a worker, and there are no dead letters"}}
+	}
+	return findings
+}

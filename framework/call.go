@@ -1,0 +1,107 @@
+package framework
+
+import (
+	"context"
+
+	"github.com/onmessage/onmessage/handlers"
+	"github.com/onmessage/onmessage/internal/scope"
+	"github.com/onmessage/onmessage/internal/telemetry"
+)
+
+// run takes one delivery through its handler, on a goroutine of the pool.
+func (r *runner) run(d *delivery) {
+	defer r.left(d)
+	a := r.source.app
+	if d.baton != nil && d.baton.from != nil {
+		waitFor(a.fetching.ctx, d.baton.from)
+	}
+	if d.baton != nil && !d.inLine.Swap(false) {
+		return // it was withdrawn
+	}
+	switch floor := &a.suspects.floor; {
+	case d.state.Crashes < aloneAfterCrashes:
+		floor.enter()
+		defer floor.leave()
+	case floor.clear(a.fetching.ctx, a.config.Lease):
+		defer floor.reopen()
+	default:
+		d.postpone(a.config.Lease)
+		return
+	}
+	if a.fetching.ctx.Err() != nil || d.Err() != nil {
+		d.handBack()
+	} else if d.prepare(a.fetching.ctx) {
+		r.call(d)
+	}
+}
+
+// prepare does what must come just before user code sees the message. If it reports false, d has its verdict.
+func (d *delivery) prepare(ctx context.Context) bool {
+	err := d.decode()
+	if err != nil {
+		d.buryDamaged(err)
+		return false
+	}
+	if d.stored.BodyRef != "" {
+		err = d.loadBody(ctx)
+	}
+	if err == nil && d.suspect() {
+		err = d.markStarted(ctx)
+	}
+	switch {
+	case err != nil:
+		d.handBack()
+	case d.message.Body == nil && d.stored.BodyRef != "":
+		d.buryDamaged(errBodyGone)
+	case d.expired():
+		d.expire()
+	default:
+		d.runningSince.Store(int64(monotonic()))
+		return true
+	}
+	return false
+}
+
+func (r *runner) call(d *delivery) {
+	s := r.source
+	ctx := s.telemetry.Extract(d, d.carrier)
+	var op *telemetry.Operation
+	if s.batchSize == 0 { // else these belong to the batch, and begin with it
+		ctx, op = s.telemetry.StartProcess(ctx, d.message)
+		var cancel context.CancelFunc
+		ctx, cancel = s.withTimeout(ctx)
+		defer cancel()
+	}
+	if op != nil || d.carrier != nil {
+		d.noteTrace(ctx)
+	}
+	var err error
+	returned := false
+	defer func() {
+		if !returned {
+			err = handlers.Recovered(recover())
+		}
+		op.End(ctx, err)
+		r.finish(d, err)
+	}()
+	err = scope.Readable(r.handler.OnMessage(ctx, d.message))
+	returned = true
+}
+
+func (r *runner) finish(d *delivery, err error) {
+	d.message = nil
+	// The slot stays taken until the outcome is stored if that has large sends, which would pile up,
+	// or is a suspect's, which the next crash must not find unsettled.
+	var done chan error
+	d.mu.Lock()
+	if d.onAckBytes > smallBody || d.suspect() {
+		done = make(chan error, 1)
+	}
+	d.mu.Unlock()
+	if d.conclude(err, done) && done != nil {
+		select {
+		case <-done:
+		case <-d.Done():
+		}
+	}
+}

@@ -1,0 +1,48 @@
+package framework
+
+import (
+	"context"
+	"time"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+// sendRequest is one call's sends on their way to a commit. Those for one message are used again, with their
+// buffers, since garbage is much of what a send costs.
+type sendRequest struct {
+	change
+	single outgoing
+	only   [1]*outgoing
+
+	// The rest is for sharing a commit with others. While shared is set, the lane may still be reading the request.
+	shared bool
+	ctx    context.Context
+	weight int
+	result transports.Result
+	done   chan error
+	timer  *time.Timer
+}
+
+// newSendRequest has room for n sends, which the caller encodes.
+func (a *App) newSendRequest(n int) *sendRequest {
+	r, reused := a.requests.Get().(*sendRequest)
+	if !reused {
+		r = new(sendRequest)
+	}
+	if n == 1 {
+		r.only[0], r.sends = &r.single, r.only[:]
+		return r
+	}
+	r.sends = make([]*outgoing, n)
+	for i, all := 0, make([]outgoing, n); i < n; i++ {
+		r.sends[i] = &all[i]
+	}
+	return r
+}
+
+func (a *App) recycle(r *sendRequest) {
+	if !r.shared {
+		r.change, r.single, r.ctx = change{}, outgoing{buffer: r.single.buffer}, nil
+		a.requests.Put(r)
+	}
+}
