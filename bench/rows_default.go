@@ -30,7 +30,7 @@ func headlineRows() []row {
 			goals: []goal{atLeast(2.5, rate, watermillRedis.name), atLeast(2, rate, jetStream.name)}},
 		{name: "send, 1 goroutine", scenario: send, load: workload{messages: 500, senders: 1}, metrics: []metric{rate},
 			entrants: all, goals: []goal{atLeast(0.75, rate, watermillRedis.name)}},
-		{name: "send to handler", scenario: latency, load: workload{messages: 1000, fixed: true, pace: time.Millisecond},
+		{name: "send to handler", scenario: latency, load: workload{messages: 3000, fixed: true, pace: time.Millisecond},
 			metrics: []metric{medianLatency, tailLatency}, entrants: all,
 			goals: []goal{atMost(1.2, medianLatency, watermillRedis.name), atMost(1.2, tailLatency, watermillRedis.name)}},
 	}

@@ -2,7 +2,7 @@ package framework
 
 import (
 	"context"
-	"fmt"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -62,30 +62,12 @@ func newLanes(a *App) *lanes {
 	return l
 }
 
-func (l *lanes) shareCommit(ctx context.Context, r *sendRequest, weight int) (transports.Result, error) {
-	if r.timer == nil {
-		r.done, r.timer = make(chan error, 1), time.NewTimer(sendTimeout)
-	}
-	r.ctx, r.weight, r.shared = ctx, weight, true
-	r.timer.Reset(sendTimeout)
-	defer r.timer.Stop()
-	l.sends.Add(r)
-	select {
-	case err := <-r.done:
-		r.shared = false
-		return r.result, err
-	case <-ctx.Done():
-		return transports.Result{}, ctx.Err()
-	case <-r.timer.C:
-		return transports.Result{}, fmt.Errorf("%w for %v: %w", transports.ErrUnreachable, sendTimeout, context.DeadlineExceeded)
-	}
-}
-
 // flushSends commits requests together. Those that meet a full queue are taken out, to wait by themselves.
 func (a *App) flushSends(requests []*sendRequest) {
 	ctx, cancel := context.WithTimeout(a.storing.ctx, sendTimeout)
 	defer cancel()
 	requests = slices.DeleteFunc(requests, func(r *sendRequest) bool { return r.ctx.Err() != nil })
+	crowded := len(requests) > 1
 	for len(requests) > 0 {
 		c := &change{home: requests[0].sends[0].shard, sends: make([]*outgoing, 0, len(requests))}
 		c.Admit = true
@@ -111,5 +93,8 @@ func (a *App) flushSends(requests []*sendRequest) {
 			r.done <- err
 			return true
 		})
+	}
+	if crowded {
+		runtime.Gosched() // where cores are few, the senders that just woke can then join the next commit
 	}
 }

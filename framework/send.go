@@ -123,7 +123,7 @@ func (a *App) deliver(ctx context.Context, r *sendRequest) error {
 		result, err = a.commitBy(ctx, deadline, c)
 		lanes.sends.Done()
 	default:
-		result, err = lanes.shareCommit(ctx, r, weight)
+		result, err = r.shareCommit(ctx, lanes, deadline, weight)
 	}
 	if err == nil && result.Refused() {
 		err = a.waitForRoom(ctx, deadline, c, result)

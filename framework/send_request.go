@@ -2,6 +2,8 @@ package framework
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/onmessage/onmessage/transports"
@@ -20,7 +22,30 @@ type sendRequest struct {
 	weight int
 	result transports.Result
 	done   chan error
-	timer  *time.Timer
+	alarm  alarm
+}
+
+var errSendTimeout = fmt.Errorf("%w for %v: %w", transports.ErrUnreachable, sendTimeout, context.DeadlineExceeded)
+
+// shareCommit waits for the lane to commit r with others.
+func (r *sendRequest) shareCommit(ctx context.Context, l *lanes, deadline time.Time, weight int) (transports.Result, error) {
+	if r.done == nil {
+		r.done = make(chan error, 2) // for the lane and the alarm
+		r.alarm.ring = func() { r.done <- errSendTimeout }
+	}
+	r.ctx, r.weight, r.shared = ctx, weight, true
+	r.alarm.set(deadline)
+	l.sends.Add(r)
+	select {
+	case err := <-r.done:
+		if r.shared = r.alarm.clear(); r.shared && errors.Is(err, errSendTimeout) {
+			return transports.Result{}, err
+		}
+		return r.result, err
+	case <-ctx.Done():
+		r.alarm.clear()
+		return transports.Result{}, ctx.Err()
+	}
 }
 
 // newSendRequest has room for n sends, which the caller encodes.

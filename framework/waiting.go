@@ -172,3 +172,41 @@ func protect(fn func() error) (err error) {
 	}()
 	return fn()
 }
+
+// alarm is a timer for deadlines that are set often, never go back, and are rarely reached. Setting and clearing
+// it leave the runtime's timer alone, which looks at the current deadline when it fires.
+type alarm struct {
+	ring func()
+
+	mu          sync.Mutex
+	deadline    time.Time
+	armed, rang bool
+}
+
+func (a *alarm) set(deadline time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.deadline = deadline; !a.armed {
+		a.armed = true
+		time.AfterFunc(time.Until(deadline), a.check)
+	}
+}
+
+// clear reports whether the alarm has rung.
+func (a *alarm) clear() (rang bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.deadline = time.Time{}
+	return a.rang
+}
+
+func (a *alarm) check() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if left := time.Until(a.deadline); left > 0 {
+		time.AfterFunc(left, a.check)
+	} else if a.armed = false; !a.deadline.IsZero() {
+		a.rang = true
+		a.ring()
+	}
+}
