@@ -10,6 +10,7 @@ import (
 	"go/token"
 	"go/types"
 	"io"
+	"io/fs"
 	"maps"
 	"net/url"
 	"os"
@@ -308,4 +309,27 @@ func TestTheLinkCheckTellsGoodFromBad(t *testing.T) {
 	p := parsePage("x.md", "# `Send`, and more\n[a](#send-and-more) [b](guide.md#bindings) [c](../go.mod) [d](https://example.com) `[e](f)`\n"+
 		`[a](#send) [b](guide.md#nothing) ![c](none.svg) <img src="none.png">`)
 	require.Equal(t, []string{"#send", "guide.md#nothing", "none.svg", "none.png"}, p.brokenLinks())
+}
+
+var testName = regexp.MustCompile(`\bTest[A-Z]\w+`)
+
+func TestTheTestsThatGuaranteesNameExist(t *testing.T) {
+	exists := map[string]bool{}
+	require.NoError(t, filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		source, err := os.ReadFile(path)
+		for line := range strings.Lines(string(source)) {
+			if strings.HasPrefix(line, "func Test") {
+				exists[testName.FindString(line)] = true
+			}
+		}
+		return err
+	}))
+	guarantees, err := os.ReadFile("guarantees.md")
+	require.NoError(t, err)
+	named := testName.FindAllString(string(guarantees), -1)
+	require.NotEmpty(t, named)
+	assert.Empty(t, slices.DeleteFunc(named, func(name string) bool { return exists[name] }))
 }
