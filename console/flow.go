@@ -21,8 +21,9 @@ const (
 // flowNode is a topic, a schedule, or a queue or subscription with its handler.
 type flowNode struct {
 	Kind, Name, Detail, Link string
-	// Key is what a filter is matched against.
+	// Key and topic are what a filter is matched against.
 	Key     string
+	topic   message.Destination
 	Queue   *queueRow
 	in, out []*flowEdge
 }
@@ -99,7 +100,7 @@ func (g *flowGraph) addQueue(row *queueRow) {
 func (g *flowGraph) destination(d message.Destination, detail string) *flowNode {
 	if g.topics[d] == nil {
 		kind, _, _ := strings.Cut(d.String(), ":")
-		g.topics[d] = g.add(&flowNode{Kind: kind, Name: d.Name(), Key: d.String(), Detail: detail, Link: link("", "filter", d)})
+		g.topics[d] = g.add(&flowNode{Kind: kind, Name: d.Name(), Key: d.String(), topic: d, Detail: detail, Link: link("", "filter", d)})
 	}
 	return g.topics[d]
 }
@@ -198,7 +199,7 @@ func (c *Console) flowPage(r *request) (*page, error) {
 	workers := c.readings.workers.get(only{}, r.patience()/2, inOneCall(c.admin.Workers))
 	g := newFlowGraph(queueRows(r.snapshot, recent.Value), workers.Value, schedules.Value)
 	v := flowView{Filter: r.param("filter")}
-	nodes := slices.DeleteFunc(slices.Concat(components(g.nodes)...), func(n *flowNode) bool { return !matches(n.Key, v.Filter) })
+	nodes := slices.DeleteFunc(slices.Concat(components(g.nodes)...), func(n *flowNode) bool { return !matches(n.Key, v.Filter) && !covers(n.topic, v.Filter) })
 	nodes, v.Pager = pageOf(r, nodes, nodesPerPage)
 	for _, group := range components(withNeighbours(nodes, maxFlowNodes)) {
 		if len(group) == 1 && !slices.Contains(group[0].neighbours(), group[0]) {

@@ -25,7 +25,7 @@ type memo[K comparable, V any] struct {
 	entries map[K]*entry[V]
 }
 
-// loader makes a reading. It may publish partial values, which are shown until a complete one exists.
+// loader makes a reading. It may publish partial values, which are shown in place of an Outdated one.
 type loader[V any] func(ctx context.Context, previous V, publish func(V)) (V, error)
 
 // reading is what a memo knows. Its Value is shared, and must not be changed.
@@ -121,8 +121,8 @@ func (m *memo[K, V]) begin(e *entry[V], read loader[V]) {
 		value, err := read(ctx, previous, func(partial V) {
 			m.mu.Lock()
 			defer m.mu.Unlock()
-			if e.load == l && e.At.IsZero() {
-				e.Value = partial
+			if e.load == l && e.Outdated {
+				e.Value, e.At = partial, time.Time{}
 			}
 		})
 		m.mu.Lock()

@@ -72,6 +72,15 @@ func TestAChangeDropsTheReadingUnderWay(t *testing.T) {
 	})
 }
 
+func TestAValueFromBeforeAChangeGivesWayToAPartialOne(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *memo[int, string]) {
+		m.get(1, patience, slowly(0, "before", new(int)))
+		m.expire()
+		r := m.get(1, patience, slowly(time.Second, "after", new(int)))
+		assert.Equal(t, []any{"partial", true, time.Time{}}, []any{r.Value, r.Outdated, r.At})
+	})
+}
+
 func TestAFailedReadingKeepsTheLastValue(t *testing.T) {
 	inBubble(t, func(t *testing.T, m *memo[int, string]) {
 		m.get(1, patience, slowly(0, "good", new(int)))

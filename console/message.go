@@ -58,10 +58,28 @@ func (c *Console) trace(ctx context.Context, id string, withBodies bool) (*frame
 	return c.admin.Trace(ctx, id, withBodies)
 }
 
+// readLife loads a small body with the trace, so that the page waits for neither. A body never changes, so it is loaded once.
+func (c *Console) readLife(id string) loader[*framework.Trace] {
+	return func(ctx context.Context, previous *framework.Trace, _ func(*framework.Trace)) (*framework.Trace, error) {
+		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+		defer cancel()
+		t, err := c.trace(ctx, id, false)
+		m := storedOf(t)
+		if err != nil || m == nil || hasBody(m) || m.BodySize > maxLoadedBody {
+			return t, err
+		}
+		if known := storedOf(previous); hasBody(known) {
+			m.Body = known.Body
+			return t, nil
+		}
+		return c.trace(ctx, id, true)
+	}
+}
+
 // messagePage takes body=skip from its own refresh, which keeps the body that it has, and body=load for a large one.
 func (c *Console) messagePage(r *request) (*page, error) {
 	id, mode := r.param("id"), r.param("body")
-	life := c.readings.traces.getFor(r, id, inOneCall(func(ctx context.Context) (*framework.Trace, error) { return c.trace(ctx, id, false) }))
+	life := c.readings.traces.getFor(r, id, c.readLife(id))
 	t, err := life.Value, life.Err
 	if err != nil {
 		return nil, err
@@ -70,7 +88,7 @@ func (c *Console) messagePage(r *request) (*page, error) {
 		// The page that follows has no body to keep.
 		return &page{template: "searching", Title: "Message", Live: r.With("body", strings.TrimPrefix(mode, "skip")), Pending: true}, nil
 	}
-	if m := storedOf(t); m != nil && len(m.Body) < m.BodySize && mode != "skip" && (m.BodySize <= maxLoadedBody || mode == "load") {
+	if m := storedOf(t); mode == "load" && m != nil && !hasBody(m) {
 		if t, err = c.trace(r.ctx, t.ID, true); err != nil {
 			return nil, err
 		}
@@ -85,7 +103,7 @@ func (c *Console) messagePage(r *request) (*page, error) {
 		}
 	}
 	if m := v.Stored; m != nil && mode != "skip" {
-		if v.Headers, v.Properties = headersOf(m), propertiesOf(m); len(m.Body) >= m.BodySize {
+		if v.Headers, v.Properties = headersOf(m), propertiesOf(m); hasBody(m) {
 			v.Body = new(viewBody(m.Body, m.ContentType))
 		}
 	}
@@ -100,11 +118,13 @@ func (c *Console) messagePage(r *request) (*page, error) {
 }
 
 func storedOf(t *framework.Trace) *framework.StoredMessage {
-	if len(t.Current) == 0 {
+	if t == nil || len(t.Current) == 0 {
 		return nil
 	}
 	return t.Current[0]
 }
+
+func hasBody(m *framework.StoredMessage) bool { return m != nil && len(m.Body) >= m.BodySize }
 
 func headersOf(m *framework.StoredMessage) (fields []field) {
 	add := func(name, value string, isSet bool) {
@@ -123,7 +143,7 @@ func headersOf(m *framework.StoredMessage) (fields []field) {
 	add("Deliver at", instant(m.DeliverAt), !m.DeliverAt.IsZero())
 	add("Expires", instant(m.ExpiresAt), !m.ExpiresAt.IsZero())
 	add("Persistent", "no", m.NonPersistent)
-	add("Redelivered", "yes", m.Redelivered)
+	add("Redelivered", "yes", m.Redelivered && m.State != framework.Dead) // the flag describes a delivery to come
 	return fields
 }
 
@@ -139,7 +159,7 @@ func (c *Console) downloadBody(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
 	defer cancel()
 	t, err := c.trace(ctx, r.URL.Query().Get("id"), true)
-	if err == nil && (storedOf(t) == nil || len(storedOf(t).Body) < storedOf(t).BodySize) {
+	if err == nil && !hasBody(storedOf(t)) {
 		err = fmt.Errorf("body of message %s: %w; it is deleted when the message is finished", t.ID, framework.ErrNotFound)
 	}
 	if err != nil {

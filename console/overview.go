@@ -52,7 +52,9 @@ func (c *Console) overviewPage(r *request) (*page, error) {
 	}
 	troubled := sortedRows(slices.DeleteFunc(slices.Clone(rows), func(row queueRow) bool { return len(row.Troubles) == 0 }), "")
 	v.InTrouble, v.Alerts = int64(len(troubled)), troubled[:min(len(troubled), maxAlerts)]
-	rows = slices.DeleteFunc(rows, func(row queueRow) bool { return !matches(row.Target().String(), v.Filter) })
+	rows = slices.DeleteFunc(rows, func(row queueRow) bool {
+		return !matches(row.Target().String(), v.Filter) && !covers(row.Destination, v.Filter)
+	})
 	v.Rows, v.Pager = pageOf(r, sortedRows(rows, v.Sort), queuesPerPage)
 	for _, kept := range c.readings.retentions.get(only{}, r.patience(), inOneCall(c.admin.Retentions)).Value {
 		if matches(kept.Topic.String(), v.Filter) && len(v.Retentions) < queuesPerPage {

@@ -21,6 +21,7 @@ import (
 	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/internal/apptest"
 	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
 )
 
 func TestEmptyPagesSayWhatToDo(t *testing.T) {
@@ -68,6 +69,17 @@ func TestOverviewPutsTroubleFirstAndPages(t *testing.T) {
 	s.await("?page=99", "calm-59")
 	assert.NotContains(t, s.await("?filter=CALM-5", "calm-59").text(), "calm-00")
 	s.await("flow?page=2", "49–62 of 62")
+}
+
+func TestATopicLeadsToThePatternsThatCoverIt(t *testing.T) {
+	s := newSite(t, memoryApp(t), console.Config{})
+	for topic, subscription := range map[string]string{"paid.*": "mail", "paid.us.#": "taxes"} {
+		require.NoError(t, s.app.Admin().Create(t.Context(), framework.Target{Destination: message.Topic(topic), Subscription: subscription}, framework.CreateOptions{}))
+	}
+	// The first is where a message's page and a schedule link to.
+	for _, path := range []string{"queue?q=topic:paid.eu", "find?q=topic:paid.eu", "find?q=paid.eu"} {
+		assert.NotContains(t, s.await(path, "paid.*", "mail").text(), "taxes", path)
+	}
 }
 
 func TestBrowsingPagesWithASelector(t *testing.T) {
@@ -125,6 +137,34 @@ func TestALargeBodyIsLeftInTheStore(t *testing.T) {
 	assert.True(t, download.html == string(body), "the download differs from the body")
 	assert.Equal(t, "application/octet-stream", download.header.Get("Content-Type"))
 	assert.Contains(t, download.header.Get("Content-Disposition"), "attachment")
+}
+
+// slowBodies holds back every body that the store keeps apart until release is closed.
+type slowBodies struct {
+	watchedStore
+	release chan struct{}
+}
+
+func (s *slowBodies) LoadBodies(ctx context.Context, messages []*transports.Stored) error {
+	select {
+	case <-s.release:
+	case <-ctx.Done():
+	}
+	return s.watchedStore.LoadBodies(ctx, messages)
+}
+
+func TestAPageDoesNotWaitForABodyAndLoadsItOnce(t *testing.T) {
+	store := &slowBodies{watchedStore{Transport: memoryStore(t)}, make(chan struct{})}
+	s := newSite(t, appOn(t, store), console.Config{})
+	path := "message?id=" + s.send(orders, message.Text(strings.Repeat("lamp ", 20_000)))[0]
+	assert.Contains(t, s.get(path).text(), "Looking for the message")
+	close(store.release)
+	s.await(path, "lamp lamp")
+	loads := store.bodies.Load()
+
+	s.post("pause?q=orders", nil)
+	s.await(path, "lamp lamp", "the queue is paused")
+	assert.Equal(t, loads, store.bodies.Load())
 }
 
 func TestSendKeepsHeadersAndTypes(t *testing.T) {

@@ -1,9 +1,6 @@
 package console
 
-import (
-	"strconv"
-	"strings"
-)
+import "strconv"
 
 // pager says which part of a list is shown.
 type pager struct {
@@ -25,9 +22,4 @@ func pageOf[T any](r *request, all []T, perPage int) ([]T, pager) {
 		p.Next = r.With("page", n+1)
 	}
 	return all[from:to], p
-}
-
-// matches reports whether name holds the filter, in either letter case.
-func matches(name, filter string) bool {
-	return filter == "" || strings.Contains(strings.ToLower(name), strings.ToLower(filter))
 }

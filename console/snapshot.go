@@ -45,8 +45,9 @@ type tally struct {
 
 type counters struct{ entered, left, acked, waiting int64 }
 
+// countersOf counts a dead letter as leaving when it dies. Retrying or dropping it only moves it from Dead to Removed.
 func countersOf(q *framework.QueueInfo) counters {
-	return counters{q.Entered, q.Acked + q.Expired + q.Removed + q.Buried, q.Acked, q.Waiting}
+	return counters{q.Entered, q.Acked + q.Expired + q.Removed + q.Dead, q.Acked, q.Waiting}
 }
 
 func newSnapshot(at time.Time, infos []framework.QueueInfo, previous *snapshot) *snapshot {

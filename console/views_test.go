@@ -38,6 +38,16 @@ func TestRatesAndTroubleComeFromTwoReadings(t *testing.T) {
 	assert.False(t, newSnapshot(now.Add(time.Hour), []framework.QueueInfo{after}, second).Rated)
 }
 
+func TestADeadLetterLeavesOnlyOnce(t *testing.T) {
+	before := framework.QueueInfo{Destination: message.Queue("orders"), Entered: 30, Buried: 30, Dead: 30}
+	// 20 are dropped, and 10 are retried and then handled.
+	after := framework.QueueInfo{Destination: before.Destination, Entered: 40, Buried: 30, Removed: 30, Acked: 10}
+	now := time.Now()
+	first := newSnapshot(now.Add(-time.Second), []framework.QueueInfo{before}, nil)
+	q := newSnapshot(now, []framework.QueueInfo{after}, first).Queues[0]
+	assert.Equal(t, []float64{10, 10}, []float64{q.In, q.Out})
+}
+
 func TestNumbersReadWell(t *testing.T) {
 	assert.Equal(t, []string{"0", "0.03", "0.5", "9.9", "1,234", "12.3k", "1.2M"},
 		[]string{decimal(0), decimal(0.033), decimal(0.5), decimal(9.94), decimal(1234.4), decimal(12_345), decimal(1_200_000)})
