@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -79,7 +80,9 @@ func (c *company) post(ctx context.Context, to message.Destination, text string)
 
 // openOffice starts a worker with one handler. In a real company each would be a program around worker.Main.
 func (c *company) openOffice(ctx context.Context, b framework.Binding, fn handlers.Func) (*framework.App, error) {
-	app, err := worker.Open(ctx, worker.WithURL(c.url))
+	// The post room warns of a store that is set up badly. Each office would repeat that.
+	errorsOnly := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+	app, err := worker.Open(ctx, worker.WithURL(c.url), worker.WithLogger(errorsOnly))
 	if err != nil {
 		return nil, err
 	}

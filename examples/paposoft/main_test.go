@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -16,7 +15,23 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const afternoon = `Afternoon. Management, HR and accounting subscribe to topic:resignations.
+const story = `Morning at Paposoft. 5 clerks serve queue:marketing.
+  Ada answers "Shall we work together?"
+  Ben answers "Please send your catalogue."
+  Cleo answers "Will you sponsor our conference?"
+  Dev answers "Is there a discount for schools?"
+  Eli answers "May we interview your founder?"
+12 letters have come. 7 wait for a free clerk.
+  Ada answers "Your advertisement has a typo."
+  Ben answers "Do you ship to Norway?"
+  Cleo answers "We would like a demonstration."
+  Dev answers "Can we resell your product?"
+  Eli answers "Thank you for the stickers."
+  Ada answers "Our magazine has a free page."
+  Ben answers "When is the next release?"
+All 12 letters are answered.
+
+Afternoon. Management, HR and accounting subscribe to topic:resignations.
 Accounting goes offline.
 Pat sends one resignation.
   management reads "I resign, to keep bees. Pat"
@@ -30,16 +45,7 @@ func requireStory(t *testing.T) {
 	t.Helper()
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), &out))
-	morning, rest, _ := strings.Cut(out.String(), "\n\n")
-	require.Equal(t, afternoon, rest)
-	require.Equal(t, len(letters), strings.Count(morning, " answers "), morning)
-	for _, text := range letters {
-		require.Contains(t, morning, fmt.Sprintf("answers %q", text))
-	}
-	for _, name := range clerks {
-		require.Contains(t, morning, name+" answers")
-	}
-	require.True(t, strings.HasSuffix(morning, "All 12 letters are answered."), morning)
+	require.Equal(t, story, out.String())
 }
 
 func TestWithNoServerItLeavesNoFile(t *testing.T) {

@@ -3,10 +3,10 @@ package main
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -28,30 +28,26 @@ var (
 	}
 )
 
-const (
-	timeToAnswer   = 600 * time.Millisecond
-	betweenLetters = 25 * time.Millisecond
-)
+const betweenAnswers = 150 * time.Millisecond
+
+// letter is on a clerk's desk until answered is closed.
+type letter struct {
+	text     string
+	answered chan struct{}
+}
 
 // morning shows a queue: each letter goes to one clerk, and no more are handled at once than there are clerks.
+// The clerks finish in turn and not by the clock, so that the story is the same on a busy machine.
 func (c *company) morning(ctx context.Context) (err error) {
 	c.story.Printf("Morning at Paposoft. %d clerks serve queue:marketing.", len(clerks))
-	free := make(chan string, len(clerks))
-	for _, name := range clerks {
-		free <- name
-	}
-	var opened, answered atomic.Int64
-	done := make(chan struct{})
-
+	opened := make(chan letter, len(letters))
 	marketing, err := c.openOffice(ctx, framework.Binding{Queue: "marketing", Concurrency: len(clerks)},
-		func(_ context.Context, m *message.Message) error {
-			clerk := <-free
-			opened.Add(1)
-			c.story.Printf("  %s answers %q", clerk, m.Text())
-			time.Sleep(timeToAnswer)
-			free <- clerk
-			if answered.Add(1) == int64(len(letters)) {
-				close(done)
+		func(ctx context.Context, m *message.Message) error {
+			l := letter{m.Text(), make(chan struct{})}
+			opened <- l
+			select {
+			case <-l.answered:
+			case <-handlers.Draining(ctx):
 			}
 			return nil // nil acknowledges; an error would bring the letter back later
 		})
@@ -60,16 +56,34 @@ func (c *company) morning(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, closeOffice(marketing)) }()
 
-	for _, text := range letters {
-		if err := c.post(ctx, message.Queue("marketing"), text); err != nil {
-			return err
+	var taken []letter
+	awaitClerk := func() error {
+		l, err := receive(ctx, opened)
+		if err == nil {
+			c.story.Printf("  %s answers %q", clerks[len(taken)%len(clerks)], l.text)
+			taken = append(taken, l)
 		}
-		time.Sleep(betweenLetters)
-	}
-	c.story.Printf("%d letters have come. %d wait for a free clerk.", len(letters), int64(len(letters))-opened.Load())
-	if _, err := receive(ctx, done); err != nil {
 		return err
 	}
-	c.story.Printf("All %d letters are answered.", answered.Load())
+	for i, text := range letters {
+		err := c.post(ctx, message.Queue("marketing"), text)
+		if err == nil && i < len(clerks) {
+			err = awaitClerk()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	c.story.Printf("%d letters have come. %d wait for a free clerk.", len(letters), len(letters)-len(taken)-len(opened))
+	for i := range letters {
+		time.Sleep(betweenAnswers)
+		close(taken[i].answered)
+		if len(taken) < len(letters) {
+			if err := awaitClerk(); err != nil {
+				return err
+			}
+		}
+	}
+	c.story.Printf("All %d letters are answered.", len(taken))
 	return nil
 }
