@@ -123,6 +123,9 @@ func (c *cli) hintNothing(ctx context.Context, admin *framework.Admin, t framewo
 	}
 	if narrows(o.Selection) {
 		c.hintf("%v has no %s that match.", t, what)
+		if o.Cause != "" {
+			c.hintf("--cause takes a whole cause; --group shows them.")
+		}
 		return
 	}
 	c.hintf("%v has no %s.", t, what)

@@ -5,10 +5,12 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -40,7 +42,10 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(c.out)
 	root.SetErr(c.stderr)
-	cmd, err := root.ExecuteContextC(ctx)
+	cmd, err := refuseOneDash(root, args)
+	if err == nil {
+		cmd, err = root.ExecuteContextC(ctx)
+	}
 	if err != nil && !c.began {
 		err = usageError{err}
 	}
@@ -56,6 +61,8 @@ type cli struct {
 
 	url, namespace string
 	json, yes      bool
+	// workerLogs leaves logs to the worker's log variables, in place of plain warnings.
+	workerLogs bool
 	// began says that the command line was accepted.
 	began bool
 }
@@ -101,6 +108,12 @@ Exit status: 0 done, 1 failed, 2 wrong call.`,
 // action makes a command's RunE. Errors from before it are wrong calls.
 func (c *cli) action(fn func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
+		// An unset shell variable must not send a command to the default store.
+		for _, name := range []string{"url", "namespace"} {
+			if f := cmd.Flag(name); f.Changed && strings.TrimSpace(f.Value.String()) == "" {
+				return fmt.Errorf("--%s is empty; leave the flag out to mean the default", name)
+			}
+		}
 		c.began = true
 		return fn(cmd.Context(), args)
 	}

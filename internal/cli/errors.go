@@ -118,4 +118,22 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	return err
 }
 
+// refuseOneDash catches a long flag that is written as Go programs take them. The parser would read -priority=3 as
+// -p riority=3, and would repeat -url=… in its error, password and all.
+func refuseOneDash(root *cobra.Command, args []string) (*cobra.Command, error) {
+	cmd, _, _ := root.Find(args)
+	for i := 0; i < len(args) && args[i] != "--" && !strings.HasPrefix(args[0], cobra.ShellCompRequestCmd); i++ {
+		word, _, hasValue := strings.Cut(args[i], "=")
+		name, long := strings.CutPrefix(word, "--")
+		switch f := cmd.Flag(strings.TrimPrefix(name, "-")); {
+		case f == nil || !strings.HasPrefix(word, "-"):
+		case !long:
+			return cmd, fmt.Errorf("%s needs two dashes\nDid you mean --%s?", word, f.Name)
+		case !hasValue && f.NoOptDefVal == "":
+			i++ // its value
+		}
+	}
+	return cmd, nil
+}
+
 func isNotFound(err error) bool { return errors.Is(err, framework.ErrNotFound) }

@@ -72,7 +72,12 @@ func (h *headers) resolve() error {
 			h.fixed.Properties[name] = propertyValue(text)
 		}
 	}
-	if m := h.message(nil, time.Now()); !m.ExpiresAt.IsZero() && !m.ExpiresAt.After(m.DeliverAt) {
+	now := time.Now()
+	switch m := h.message(nil, now); {
+	case m.ExpiresAt.IsZero():
+	case !m.ExpiresAt.After(now):
+		return fmt.Errorf("--expires-at %s has passed, so no handler would get the message", m.ExpiresAt.Format(time.RFC3339))
+	case !m.ExpiresAt.After(m.DeliverAt):
 		return errors.New("the message would expire before it is delivered; --ttl counts from the send, so it must be longer than the delay")
 	}
 	return nil

@@ -250,3 +250,10 @@ func TestConsoleServesUntilInterrupted(t *testing.T) {
 	assert.Zero(t, console.stop())
 	assert.Contains(t, s.fails(2, "console", "--addr", "0.0.0.0:0"), "ONMESSAGE_CONSOLE_PASSWORD")
 }
+
+func TestATimeoutShorterThanAFetchLeavesNoReadyMessageBehind(t *testing.T) {
+	s := newStore(t)
+	s.sendLines("q", numbered(50))
+	assert.Equal(t, numbered(50), strings.Fields(s.ok("receive", "q", "--timeout", "1ns")))
+	assert.Contains(t, s.fails(1, "receive", "q", "--count", "1", "--timeout", "1ns"), "no message came")
+}

@@ -141,3 +141,16 @@ func TestSIGTERMLetsAProgramFinish(t *testing.T) {
 	require.NoError(t, cmd.Wait())
 	assert.Equal(t, 1, s.count("q", "acked"))
 }
+
+func TestRunLogsAsAWorkerOnceALogVariableIsSet(t *testing.T) {
+	s := newStore(t)
+	id := s.ok("send", "q", "x")
+	var stderr output
+	cmd := s.command("run", "q", "--max-attempts", "1", "--", "false")
+	cmd.Env, cmd.Stderr = append(cmd.Env, "ONMESSAGE_LOG_FORMAT=json"), &stderr
+	require.NoError(t, cmd.Start())
+	s.await("the dead letter's log line", func() bool { return strings.Contains(stderr.String(), id) })
+	require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, cmd.Wait())
+	assert.Subset(t, pluck(parseRecords(t, stderr.String()), "msg"), []string{"worker started", "the message is now a dead letter"})
+}

@@ -15,14 +15,20 @@ import (
 	"github.com/onmessage/onmessage/internal/cli/display"
 )
 
-// largestTake bounds the messages that are held while they are printed.
-const largestTake = 1024
+const (
+	// largestTake bounds the messages that are held while they are printed.
+	largestTake = 1024
+	// slowFetch is how long past --timeout a message that is known to be ready may take.
+	slowFetch = 3 * time.Second
+)
 
 // taking is the flags that receive and tail share.
 type taking struct {
 	count    int
 	timeout  time.Duration
 	selector string
+	// ready, if set, asks the store whether a message is there for the taking.
+	ready func() bool
 }
 
 func newTaking(cmd *cobra.Command) *taking {
@@ -56,13 +62,33 @@ func (t *taking) each(ctx context.Context, r *framework.Receiver, use func([]*fr
 	return nil
 }
 
+// next does not take a store that is slower than the timeout for an empty one.
 func (t *taking) next(ctx context.Context, r *framework.Receiver, size int) ([]*framework.Delivery, error) {
-	if t.timeout > 0 {
+	batch, err := receiveWithin(ctx, r, size, t.timeout)
+	if errors.Is(err, context.DeadlineExceeded) && t.ready != nil && t.ready() {
+		return receiveWithin(ctx, r, size, slowFetch)
+	}
+	return batch, err
+}
+
+func receiveWithin(ctx context.Context, r *framework.Receiver, size int, timeout time.Duration) ([]*framework.Delivery, error) {
+	if timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, t.timeout)
+		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
 	return r.ReceiveBatch(ctx, size)
+}
+
+// hasReady reports whether t has a message that nothing holds back, or that its only worker has already fetched.
+func hasReady(ctx context.Context, admin *framework.Admin, t framework.Target) bool {
+	ctx, cancel := context.WithTimeout(ctx, slowFetch)
+	defer cancel()
+	queues, _ := admin.Describe(ctx, t)
+	return slices.ContainsFunc(queues, func(q framework.QueueInfo) bool {
+		heldBack := q.Paused || q.GlobalConcurrency > 0 || q.RatePerSecond > 0
+		return !heldBack && (q.Waiting > q.Blocked || q.Running > 0 && q.Workers <= 1)
+	})
 }
 
 func acknowledge(ctx context.Context, app *framework.App, batch []*framework.Delivery) error {
@@ -114,6 +140,9 @@ none. On a terminal, control characters are shown as escapes.`,
 			receiver, err := app.Admin().Receiver(ctx, t, take.selector)
 			if err != nil {
 				return err
+			}
+			if take.selector == "" { // the counts do not say what a selector matches
+				take.ready = func() bool { return hasReady(ctx, app.Admin(), t) }
 			}
 			pipe := watchPipe(c.stdout.File())
 			err = take.each(ctx, receiver, func(batch []*framework.Delivery) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"strconv"
 
@@ -58,6 +59,7 @@ one was asked for. What the program started is ended with it.`,
 		if _, err := exec.LookPath(command[0]); err != nil {
 			return err
 		}
+		c.workerLogs = os.Getenv("ONMESSAGE_LOG_FORMAT") != "" || os.Getenv("ONMESSAGE_LOG_LEVEL") != ""
 		return c.withApp(ctx, creating, func(app *framework.App) error { return c.serve(ctx, app, *b, command) })
 	})
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -103,8 +105,12 @@ func (c *cli) serve(ctx context.Context, app *framework.App, b framework.Binding
 	defer stop(nil)
 	app.Handle(b, &programHandler{cli: c, runner: runner, subscription: b.Subscription, stop: stop})
 	app.Go(func(context.Context) error {
-		c.notef("onmessage: running %s for each message of %v on %s", command[0],
-			framework.Target{Destination: b.Destination(), Subscription: b.Subscription}, app.Store().Address)
+		bound, store := framework.Target{Destination: b.Destination(), Subscription: b.Subscription}, app.Store().Address
+		if c.workerLogs {
+			app.Logger().Info("worker started", "program", command[0], "queue", bound.String(), "store", store)
+		} else {
+			c.notef("onmessage: running %s for each message of %v on %s", command[0], bound, store)
+		}
 		return nil
 	})
 	err = app.Run(ctx)

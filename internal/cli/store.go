@@ -31,7 +31,10 @@ func (e noStoreError) Error() string { return "the database " + e.path + " does 
 const noStoreAdvice = "A worker or a send creates it; --url or ONMESSAGE_URL names another store."
 
 func (c *cli) open(ctx context.Context, mode access) (*framework.App, error) {
-	options := []worker.Option{worker.WithLogger(slog.New(warnings{to: c.stderr}))}
+	var options []worker.Option
+	if !c.workerLogs {
+		options = append(options, worker.WithLogger(slog.New(warnings{to: c.stderr})))
+	}
 	if c.url != "" {
 		options = append(options, worker.WithURL(c.url))
 	}

@@ -22,7 +22,7 @@ func TestAWrongCallExitsWith2AndTouchesNothing(t *testing.T) {
 		"send":                                  "DEST is missing",
 		"send q two words":                      "too many arguments",
 		"send q x --lines":                      "takes no BODY",
-		"send q x --propert a=b":               "Did you mean --property?",
+		"send q x --propert a=b":                "Did you mean --property?",
 		"send q x -p novalue":                   "NAME=VALUE",
 		"send q x -p a=1 --string-property a=2": "twice",
 		"send q x --priority 6":                 "-4 to 5",
@@ -32,6 +32,11 @@ func TestAWrongCallExitsWith2AndTouchesNothing(t *testing.T) {
 		"send q x --delay 1h --ttl 1m":          "expire before",
 		"send q x --delay 1h --deliver-at 2999-01-01": "deliver-at",
 		"send q x --deliver-at 01/02/2030":            "2030-01-31",
+		"send q x --expires-at 2020-01-01":            "has passed",
+		"send q x -priority=3":                        "Did you mean --priority?",
+		"dead list q -selector a=1":                   "Did you mean --selector?",
+		"purge q --yes --url=":                        "--url is empty",
+		"purge q --yes --namespace=":                  "--namespace is empty",
 		"send topic:a.* x":                            "only letters",
 		"send qeue:a x":                               "must begin with",
 		"browse q --selector a>>1":                    "--selector",
@@ -58,6 +63,18 @@ func TestAWrongCallExitsWith2AndTouchesNothing(t *testing.T) {
 		assert.Contains(t, s.fails(2, strings.Fields(line)...), says, line)
 	}
 	assert.NoFileExists(t, s.path())
+}
+
+func TestAFlagWithOneDashIsRefusedWithoutItsValue(t *testing.T) {
+	s := newStore(t)
+	for _, line := range []string{"list -url=redis://:secret@", "-url=redis://:secret@ list", "-url redis://:secret@ list"} {
+		said := s.fails(2, strings.Fields(line)...)
+		assert.Contains(t, said, "Did you mean --url?", line)
+		assert.NotContains(t, said, "secret", line)
+	}
+	s.ok("send", "q", "-pkey=1", "--type", "-key", "--", "-delay")
+	sent := s.records("browse", "q")[0]
+	assert.Equal(t, []any{"-delay", "-key", map[string]any{"key": 1.0}}, []any{sent["body"], sent["type"], sent["properties"]})
 }
 
 func TestLookingCreatesNoDatabase(t *testing.T) {
