@@ -137,6 +137,54 @@ func TestADeletedQueueIsDeclaredAgain(t *testing.T) {
 	assert.Equal(t, "by the worker", next(t, got).Text())
 }
 
+func TestASubscriptionIsBoundAgainAfterItsExchangeWasDeleted(t *testing.T) {
+	t.Parallel()
+	app, topic := newApp(t, onRabbitMQ(t)(), framework.Config{Lease: framework.MinLease}), unique()
+	got := collect(app, framework.Binding{Topic: topic, Subscription: "billing"})
+	require.NoError(t, app.Start(t.Context()))
+	require.NoError(t, amqpChannel(t).ExchangeDelete(topic, false, false))
+	assert.Eventually(t, func() bool {
+		_, err := app.Send(t.Context(), message.Topic(topic), message.Text("x"))
+		return err == nil && len(got) > 0
+	}, patience, 50*time.Millisecond)
+}
+
+func TestAMessageCrowdedWithPropertiesIsDeliveredRetriedAndBuried(t *testing.T) {
+	t.Parallel()
+	const maxAttempts, errorBytes = 6, 4000
+	for name, c := range map[string]struct{ count, nameBytes int }{
+		"more than the client reads": {11_100, 5}, "nearly a full frame": {7_500, 8},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			app, queue := newApp(t, onRabbitMQ(t)(), framework.Config{}), unique()
+			crowded, attempts := &message.Message{Properties: map[string]any{}}, make(chan int)
+			for i := range c.count {
+				crowded.Properties[fmt.Sprintf("%0*d", c.nameBytes, i)] = ""
+			}
+			dead := collect(app, framework.Binding{Queue: queue + ".dead"})
+			b := framework.Binding{Queue: queue, MaxAttempts: maxAttempts, Backoff: time.Millisecond}
+			app.OnMessage(b, func(_ context.Context, m *message.Message) error {
+				assert.Len(t, m.Properties, c.count)
+				select {
+				case attempts <- m.Attempt:
+				case <-t.Context().Done():
+				}
+				return errors.New(strings.Repeat("x", errorBytes))
+			})
+			require.NoError(t, app.Start(t.Context()))
+			id, err := app.Send(t.Context(), message.Queue(queue), crowded)
+			require.NoError(t, err)
+			for want := 1; want <= maxAttempts; want++ {
+				require.Equal(t, want, next(t, attempts))
+			}
+			m := next(t, dead)
+			assert.Equal(t, id, m.ID)
+			assert.Len(t, m.Properties["reason_poisoned"], errorBytes)
+		})
+	}
+}
+
 func TestRabbitMQsLimitsOnNames(t *testing.T) {
 	t.Parallel()
 	app, topic := newApp(t, onRabbitMQ(t)(), framework.Config{}), unique()+strings.Repeat("é", 90)

@@ -34,6 +34,9 @@ const (
 	keyTypes = "onmessage_types"
 )
 
+// shadowedUUID is the property for metadata whose key is UUIDProperty, which the UUID would overwrite.
+const shadowedUUID = EscapePrefix + UUIDProperty
+
 const (
 	typeBool  = "bool"
 	typeInt   = "int"
@@ -53,7 +56,9 @@ func ToWatermill(m *message.Message) *wm.Message {
 		if kind != "" {
 			types.Set(name, kind)
 		}
-		if reserved(name) {
+		if name == shadowedUUID && kind == "" && hasUUID(m) {
+			name = UUIDProperty
+		} else if reserved(name) {
 			name = EscapePrefix + name
 		}
 		w.Metadata[name] = text
@@ -67,6 +72,11 @@ func ToWatermill(m *message.Message) *wm.Message {
 		}
 	}
 	return w
+}
+
+func hasUUID(m *message.Message) bool {
+	_, isText := m.Properties[UUIDProperty].(string)
+	return isText
 }
 
 func reserved(name string) bool {
@@ -129,6 +139,9 @@ func FromWatermill(w *wm.Message, m *message.Message) {
 			set(EscapePrefix, text) // a property needs a name
 		default:
 			name := strings.TrimPrefix(key, EscapePrefix)
+			if key == UUIDProperty && !types.Has(key) {
+				name = shadowedUUID
+			}
 			set(name, parse(text, types.Get(name)))
 		}
 	}

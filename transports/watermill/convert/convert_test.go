@@ -22,7 +22,7 @@ func ExampleToWatermill() {
 func TestAnyMessageComesBackAsItWas(t *testing.T) {
 	names := []string{
 		"a", "a=b&c", "\xff", "correlation_id", "onmessage_types", "onmessage_type", "onmessage_reply_to",
-		convert.EscapePrefix, convert.EscapePrefix + "a", convert.UUIDProperty,
+		convert.EscapePrefix, convert.EscapePrefix + "a", convert.UUIDProperty, convert.EscapePrefix + convert.UUIDProperty,
 	}
 	values := []any{"", "1", "true", "\x00é", true, false, int64(math.MinInt64), 1.0, 0.1, math.Inf(-1)}
 	texts := []string{"", "x"}
@@ -42,6 +42,13 @@ func TestAnyMessageComesBackAsItWas(t *testing.T) {
 		convert.FromWatermill(convert.ToWatermill(&sent), &got)
 		require.Equal(t, sent, got)
 	}
+}
+
+func TestMetadataNamedLikeTheUUIDPropertySurvives(t *testing.T) {
+	sent, m := &wm.Message{UUID: "own", Metadata: wm.Metadata{convert.UUIDProperty: "of its cause"}}, message.Message{}
+	convert.FromWatermill(sent, &m)
+	got := convert.ToWatermill(&m)
+	require.Equal(t, []any{sent.UUID, sent.Metadata}, []any{got.UUID, got.Metadata})
 }
 
 // Whatever a Watermill program writes must give a message that can be sent on, and that then stays the same.

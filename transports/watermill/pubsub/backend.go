@@ -132,7 +132,7 @@ func (b *backend) openSource(p core.Place, first, most int, wake func()) (core.S
 	return in.attach(wake, true), nil
 }
 
-func (b *backend) Fits(wm.Metadata) bool { return true }
+func (b *backend) Room(wm.Metadata) int { return core.NoLimit }
 
 // Ping has nothing to ask, since a Pub/Sub offers no check.
 func (b *backend) Ping(context.Context) error { return nil }

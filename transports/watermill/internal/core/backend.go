@@ -49,11 +49,14 @@ type Backend interface {
 	Publish(ctx context.Context, p Place, messages []*wm.Message) error
 	// Open declares p and starts to consume it. The feed calls wake when a Take may find more.
 	Open(ctx context.Context, p Place, m transports.Member, wake func()) (Feed, error)
-	// Fits reports whether the back end can carry this metadata.
-	Fits(metadata wm.Metadata) bool
+	// Room gives how many bytes may be added to this metadata. It is negative if the back end cannot carry it.
+	Room(metadata wm.Metadata) int
 	Ping(ctx context.Context) error
 	Close() error
 }
+
+// NoLimit is the Room of a back end that carries any metadata.
+const NoLimit = 1 << 30
 
 // Feed is one consumer's supply of messages. Each of its changes may be repeated.
 type Feed interface {

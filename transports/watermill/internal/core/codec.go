@@ -39,12 +39,15 @@ const (
 	redeliveredKey = "_watermill_amqp_redelivered"
 
 	maxStateBytes = 16 << 10
+	// copyRoom is the room in metadata that a send leaves for what a retry or a dead letter adds.
+	copyRoom = 7 << 10
 )
 
 var (
 	w3cKeys = []string{"traceparent", "tracestate", "baggage"}
 	// ownKeys are those that no handler sees.
 	ownKeys     = slices.Concat(w3cKeys, []string{keyID, keyHead, keyState, keyTraceKeys, keyWait, UUIDKey, redeliveredKey})
+	poisonKeys  = []string{middleware.ReasonForPoisonedKey, middleware.PoisonedTopicKey, middleware.PoisonedSubscriberKey, keyAttempts}
 	redelivered = (&envelope.State{Redelivered: true}).Encode()
 
 	errTemporaryReplyTo = errors.New("its ReplyTo is a temporary queue, which this transport does not have")
@@ -62,10 +65,10 @@ func (t *Transport) encode(q transports.Queue, e *transports.Entry) (*wm.Message
 		addCarrier(w.Metadata, extras.Carrier)
 		bindID(w, id)
 	}
-	if w == nil || !t.backend.Fits(w.Metadata) {
+	if w == nil || t.backend.Room(w.Metadata) < copyRoom {
 		w = wm.NewMessage(id, m.Body)
 		w.Metadata[keyHead] = base64.StdEncoding.EncodeToString(e.Head)
-		if !t.backend.Fits(w.Metadata) {
+		if t.backend.Room(w.Metadata) < copyRoom {
 			return nil, fmt.Errorf("%w: its %d properties are too many for %s", envelope.ErrTooLarge, len(m.Properties), t.about.System)
 		}
 	}
@@ -135,7 +138,10 @@ func (c *consumer) decodeMetadata(w *wm.Message, stored *transports.Stored) (err
 		if stored.Head, err = base64.StdEncoding.DecodeString(text); err != nil {
 			return fmt.Errorf("metadata %s: %w", keyHead, err)
 		}
-		_, _ = envelope.DecodeHead(stored.Head, c.queue.Destination, &m) // the framework reports a bad one
+		// The framework reports a head that it cannot decode.
+		if extras, bad := envelope.DecodeHead(stored.Head, c.queue.Destination, &m); bad == nil {
+			stored.Head = withPoisonKeys(stored.Head, w.Metadata, &m, extras)
+		}
 	} else {
 		// An id has its destination's shard, which tells it from a ULID that a Watermill program made.
 		if stored.ID.Shard() == c.shard && len(w.UUID) == idLength {
@@ -149,6 +155,23 @@ func (c *consumer) decodeMetadata(w *wm.Message, stored *transports.Stored) (err
 		return errTemporaryReplyTo
 	}
 	return err
+}
+
+// withPoisonKeys adds to a packed head what deadLetter wrote beside it, if there is room.
+func withPoisonKeys(head []byte, metadata wm.Metadata, m *message.Message, extras envelope.Extras) []byte {
+	if _, dead := metadata[keyAttempts]; !dead {
+		return head
+	}
+	if m.Properties == nil {
+		m.Properties = map[string]any{}
+	}
+	for _, key := range poisonKeys {
+		m.Properties[key] = metadata[key]
+	}
+	if extended, err := envelope.AppendHead(nil, m.Destination, m, extras); err == nil {
+		return extended
+	}
+	return head
 }
 
 // splitMetadata takes ownKeys and the trace context out of metadata, without changing it.
@@ -208,23 +231,27 @@ func (h *holding) copyWith(add func(wm.Metadata)) *wm.Message {
 	delete(w.Metadata, UUIDKey)
 	delete(w.Metadata, keyWait)
 	bindID(w, h.id.String())
-	if add(w.Metadata); !h.consumer.transport.backend.Fits(w.Metadata) {
+	if add(w.Metadata); h.consumer.transport.backend.Room(w.Metadata) < 0 {
 		return h.Message.Copy()
 	}
 	return w
 }
 
 func (h *holding) retryCopy() *wm.Message {
-	return h.copyWith(func(metadata wm.Metadata) { setState(metadata, shorten(h.state)) })
+	return h.copyWith(func(metadata wm.Metadata) {
+		metadata[keyState] = ""
+		room := base64.StdEncoding.DecodedLen(h.consumer.transport.backend.Room(metadata))
+		setState(metadata, shorten(h.state, min(room, maxStateBytes)))
+	})
 }
 
-// shorten drops the oldest failures until a state fits in a message's metadata.
-func shorten(encoded []byte) []byte {
-	if len(encoded) <= maxStateBytes {
+// shorten drops the oldest failures until a state fits in limit bytes. Its count of attempts stays.
+func shorten(encoded []byte, limit int) []byte {
+	if len(encoded) <= limit {
 		return encoded
 	}
 	state, _ := envelope.DecodeState(encoded)
-	for len(encoded) > maxStateBytes && len(state.Failures) > 0 {
+	for len(encoded) > limit && len(state.Failures) > 0 {
 		state.Failures = state.Failures[1:]
 		encoded = state.Encode()
 	}

@@ -28,7 +28,10 @@ const (
 	// maxName is AMQP's limit for the name of a queue, an exchange or a header.
 	maxName = 255
 	// maxHeaderBytes leaves room in RabbitMQ's frame of 128 KiB, which must hold all headers.
-	maxHeaderBytes = 120 << 10
+	maxHeaderBytes = 127 << 10
+	// minHeaderBytes is what a header counts for at least. That keeps them under 8192, past which the client drops
+	// the connection of whoever is delivered the message.
+	minHeaderBytes = 16
 	// consumerTimeout replaces the broker's 30 minutes, after which it takes a message from a handler that still runs.
 	// RabbitMQ reads it from version 3.12.
 	consumerTimeout = 7 * 24 * time.Hour
@@ -172,25 +175,28 @@ func shortName(name string) string {
 	return fmt.Sprintf("%.50s~%.16x", name, sha256.Sum256([]byte(name)))
 }
 
-// Fits implements core.Backend.
-func (b *Backend) Fits(metadata wm.Metadata) bool {
+// Room implements core.Backend.
+func (b *Backend) Room(metadata wm.Metadata) int {
 	const perHeader = 6
 	size := 0
 	for key, value := range metadata {
 		if len(key) > maxName || routingHeader(key) {
-			return false
+			return -1
 		}
-		size += len(key) + len(value) + perHeader
+		size += max(len(key)+len(value)+perHeader, minHeaderBytes)
 	}
-	return size <= maxHeaderBytes
+	return maxHeaderBytes - size
 }
 
 // routingHeader reports whether RabbitMQ reads this header as a list of further routing keys.
 func routingHeader(key string) bool { return key == "CC" || key == "BCC" }
 
 // Open implements core.Backend.
-func (b *Backend) Open(ctx context.Context, p core.Place, _ transports.Member, wake func()) (core.Feed, error) {
-	return core.Ladder{Rungs: rungs, Publish: b.Publish, Source: b.openSource, Logger: b.log}.Open(ctx, p, wake)
+func (b *Backend) Open(ctx context.Context, p core.Place, m transports.Member, wake func()) (core.Feed, error) {
+	source := func(ctx context.Context, p core.Place, _ core.Role, wake func()) (core.Source, error) {
+		return b.openSource(ctx, p, max(m.Lease, minRebind), wake)
+	}
+	return core.Ladder{Rungs: rungs, Publish: b.Publish, Source: source, Logger: b.log}.Open(ctx, p, wake)
 }
 
 // Close implements core.Backend.

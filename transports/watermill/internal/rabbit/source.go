@@ -2,12 +2,15 @@ package rabbit
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/onmessage/onmessage/transports"
 	"github.com/onmessage/onmessage/transports/watermill/internal/core"
 )
+
+const minRebind = 500 * time.Millisecond
 
 // source consumes one queue, through one session after another.
 type source struct {
@@ -21,21 +24,26 @@ type source struct {
 	session *session
 }
 
-func (b *Backend) openSource(ctx context.Context, p core.Place, _ core.Role, wake func()) (core.Source, error) {
+func (b *Backend) openSource(ctx context.Context, p core.Place, rebindEvery time.Duration, wake func()) (core.Source, error) {
 	if err := b.Declare(ctx, p); err != nil {
 		return nil, err
 	}
 	life, stop := context.WithCancel(b.life)
 	s := &source{backend: b, place: p, wake: wake, stop: stop, stopped: make(chan struct{})}
-	if !b.spawn(func() { s.run(life) }) {
+	if !b.spawn(func() { s.run(life, rebindEvery) }) {
 		stop()
 		return nil, transports.ErrClosed
 	}
 	return s, nil
 }
 
-func (s *source) run(ctx context.Context) {
+func (s *source) run(ctx context.Context, rebindEvery time.Duration) {
 	defer close(s.stopped)
+	if s.place.Topic {
+		var binding sync.WaitGroup
+		defer binding.Wait()
+		binding.Go(func() { s.keepBound(ctx, rebindEvery) })
+	}
 	err := s.consume(ctx)
 	for failures := 0; core.Sleep(ctx, core.Pause(failures)); failures++ {
 		if failures == 0 {
@@ -47,6 +55,20 @@ func (s *source) run(ctx context.Context) {
 				failures = -1
 			}
 		}
+	}
+}
+
+// keepBound repairs a subscription whose exchange or binding was deleted, which the broker tells no consumer.
+func (s *source) keepBound(ctx context.Context, every time.Duration) {
+	for refused := false; core.Sleep(ctx, every); {
+		err := s.backend.declare(s.place)
+		if errors.Is(err, transports.ErrUnreachable) || ctx.Err() != nil {
+			continue // run reports an outage
+		}
+		if err != nil && !refused {
+			s.backend.log.Warn("checking a subscription's binding failed", "queue", queueOf(s.place), "error", err)
+		}
+		refused = err != nil
 	}
 }
 

@@ -125,8 +125,8 @@ func add(ctx context.Context, to redis.Cmdable, stream string, w *wm.Message) er
 	return to.XAdd(ctx, &redis.XAddArgs{Stream: stream, Values: values}).Err()
 }
 
-// Fits implements core.Backend.
-func (b *Backend) Fits(wm.Metadata) bool { return true }
+// Room implements core.Backend.
+func (b *Backend) Room(wm.Metadata) int { return core.NoLimit }
 
 // Close implements core.Backend.
 func (b *Backend) Close() error { return errors.Join(b.client.Close(), b.readers.Close()) }
