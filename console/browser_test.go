@@ -85,6 +85,7 @@ func markupStaysText(b *tab) {
 		b.until(`document.body.textContent.includes(%q)`, text)
 		assert.True(t, b.holds(`!document.querySelector(".planted, [href^='javascript' i]")`), "markup took effect in %s", path)
 		assert.True(t, b.holds(`document.documentElement.scrollWidth <= innerWidth`), "%s is wider than a phone", path)
+		assert.True(t, b.holds(`[...document.querySelectorAll("#sections a")].every(a => a.getBoundingClientRect().right <= innerWidth)`), "%s hides a section", path)
 	}
 }
 

@@ -104,6 +104,23 @@ func TestOpeningAPageReadsAnewAndARefreshDoesNot(t *testing.T) {
 	})
 }
 
+func TestAnOpenPageDoesNotKeepRepeatingALongSearch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const took = 30 * time.Second
+		work, began := newBackground(), 0
+		defer work.stop()
+		searches := newReadings(nil, work).searches
+		for start := time.Now(); time.Since(start) < restFactor*took; time.Sleep(2 * time.Second) {
+			searches.get(search{}, 0, func(context.Context, found, func(found)) (found, error) {
+				began++
+				time.Sleep(took)
+				return found{}, nil
+			})
+		}
+		assert.Equal(t, 1, began)
+	})
+}
+
 func TestAMemoIsBounded(t *testing.T) {
 	inBubble(t, func(t *testing.T, m *memo[int, string]) {
 		for key := range 3 * maxEntries {

@@ -20,6 +20,8 @@ const (
 	refreshEvery = 1500 * time.Millisecond
 	// reportEvery is how often workers store their figures.
 	reportEvery = 10 * time.Second
+	// scanRest lets a reading of a whole queue have its full rest. A reader who wants it sooner reloads the page.
+	scanRest = 24 * time.Hour
 )
 
 // only is the key of a memo that holds one reading.
@@ -50,10 +52,10 @@ func newReadings(admin *framework.Admin, work *background) *readings {
 		schedules:  newMemo[only, []framework.ScheduleInfo](work, refreshEvery, 20*time.Second),
 		retentions: newMemo[only, []framework.Retention](work, reportEvery, time.Minute),
 		histories:  newMemo[historyKey, []framework.Period](work, reportEvery/2, time.Minute),
-		searches:   newMemo[search, found](work, refreshEvery, 10*time.Minute),
+		searches:   newMemo[search, found](work, refreshEvery, scanRest),
 		groupings:  newMemo[framework.Target, grouping](work, refreshEvery, 5*time.Minute),
 		traces:     newMemo[string, *framework.Trace](work, refreshEvery, time.Minute),
-		counts:     newMemo[string, int](work, refreshEvery, 10*time.Minute),
+		counts:     newMemo[string, int](work, refreshEvery, scanRest),
 	}
 }
 

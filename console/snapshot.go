@@ -98,8 +98,6 @@ func (q *queueState) add(other *queueState) {
 	q.Dead += other.Dead
 	q.In += other.In
 	q.Out += other.Out
-	q.Handled += other.Handled
-	q.Growth += other.Growth
 	q.OldestAge = max(q.OldestAge, other.OldestAge)
 }
 

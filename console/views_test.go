@@ -132,6 +132,6 @@ func TestTheWaterfallPlacesAttemptsOnOneAxis(t *testing.T) {
 	}})
 	require.Len(t, w.Lanes, 2)
 	last := w.Lanes[0].Outcome
-	assert.Equal(t, []any{"dead", bar{20, 40}, bar{60, 40}}, []any{last.Event, last.Waited, last.Ran})
+	assert.Equal(t, []any{"dead", bar{20, 40}, 4 * time.Second, bar{60, 40}}, []any{last.Event, last.Waited, last.Gap, last.Ran})
 	assert.Equal(t, bar{0, 10}, w.Lanes[1].Outcome.Ran)
 }

@@ -37,7 +37,8 @@ type step struct {
 	Tone tone
 	// Waited runs from the step before to the start of this one.
 	Waited, Ran bar
-	Offset      time.Duration
+	// Gap is the length of Waited. Unlike the event's Wait, it includes a backoff.
+	Gap, Offset time.Duration
 }
 
 // bar is a stretch of the axis, in percent.
@@ -70,7 +71,8 @@ func waterfallOf(t *framework.Trace) (w waterfall) {
 		}
 		ended := max(e.At.Sub(t.SentAt), 0)
 		began := max(ended-e.Duration, 0)
-		l.Outcome = step{e, cmp.Or(eventTones[e.Event], toneQuiet), between(min(l.Outcome.Offset, began), began, 0), between(began, ended, leastBar), ended}
+		since := min(l.Outcome.Offset, began)
+		l.Outcome = step{e, cmp.Or(eventTones[e.Event], toneQuiet), between(since, began, 0), between(began, ended, leastBar), began - since, ended}
 		l.Steps = append(l.Steps, l.Outcome)
 	}
 	for _, l := range w.Lanes {

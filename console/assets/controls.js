@@ -63,10 +63,6 @@ document.getElementById("theme").addEventListener("click", () => {
   localStorage.setItem("onmessage-theme", root.dataset.theme);
 });
 
-// On a phone, the current section may be past the edge.
-const current = document.querySelector("#sections [aria-current]");
-if (current) current.parentElement.scrollLeft = current.offsetLeft + current.offsetWidth / 2 - innerWidth / 2;
-
 // A notice is for one showing, not for a reload or a shared link.
 const query = new URLSearchParams(location.search);
 if (query.has("done")) {
