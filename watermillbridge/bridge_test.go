@@ -3,6 +3,7 @@ package watermillbridge_test
 import (
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
@@ -19,6 +20,8 @@ import (
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/internal/testserver"
 	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
+	"github.com/onmessage/onmessage/transports/sqlite"
 	"github.com/onmessage/onmessage/watermillbridge"
 )
 
@@ -57,6 +60,80 @@ func TestMaxInFlightIsReachedAndNotPassed(t *testing.T) {
 	for _, w := range held {
 		w.Ack()
 	}
+}
+
+func TestAnUnansweredMessageHoldsUpNoOtherOfItsBatch(t *testing.T) {
+	t.Parallel()
+	app, uuids := onSQLite(t), numbers(5000)
+	publish(t, watermillbridge.NewPublisher(app), "orders", uuids...)
+	messages := subscribe(t, app, "orders", watermillbridge.SubscriberConfig{ConsumerGroup: "g", MaxInFlight: 64})
+	first := next(t, messages)
+	take(t, messages, uuids[1:]...)
+	require.NoError(t, first.Context().Err())
+	first.Ack()
+	next(t, first.Context().Done())
+}
+
+func TestReceivingStopsWhileAcknowledgementsAreNotStored(t *testing.T) {
+	t.Parallel()
+	store, err := sqlite.Open(t.Context(), "sqlite::memory:")
+	slow := &slowToSettle{Transport: store, release: make(chan struct{})}
+	app, uuids := newApp(t, slow, err), numbers(3000)
+	messages := subscribe(t, app, "orders", watermillbridge.SubscriberConfig{ConsumerGroup: "g", MaxInFlight: 64})
+	publish(t, watermillbridge.NewPublisher(app), "orders", uuids...)
+	take(t, messages, uuids[:2048]...)
+	taken := 2048
+	for more := true; more; {
+		select {
+		case w := <-messages:
+			w.Ack()
+			taken++
+		case <-time.After(200 * time.Millisecond):
+			more = false
+		}
+	}
+	close(slow.release)
+	assert.LessOrEqual(t, taken, 2048+64)
+	take(t, messages, uuids[taken:]...)
+}
+
+// slowToSettle stores no outcome before release is closed.
+type slowToSettle struct {
+	transports.Transport
+	release chan struct{}
+}
+
+func (s *slowToSettle) Describe() transports.Description {
+	about := s.Transport.Describe()
+	about.Features &^= transports.Administration
+	return about
+}
+
+func (s *slowToSettle) Commit(ctx context.Context, b *transports.Batch) (transports.Result, error) {
+	if len(b.Settles) > 0 {
+		<-s.release
+	}
+	return s.Transport.Commit(ctx, b)
+}
+
+func TestCloseHandsBackUnreadMessagesWithoutWaiting(t *testing.T) {
+	t.Parallel()
+	app, uuids := onSQLite(t), numbers(1500)
+	publish(t, watermillbridge.NewPublisher(app), "orders", uuids...)
+	subscriber := newSubscriber(t, app, watermillbridge.SubscriberConfig{ConsumerGroup: "g", MaxInFlight: math.MaxInt, CloseTimeout: time.Hour})
+	messages, err := subscriber.Subscribe(t.Context(), "orders")
+	require.NoError(t, err)
+	take(t, messages, uuids[0])
+	closed := make(chan error)
+	go func() { closed <- subscriber.Close() }()
+	require.NoError(t, next(t, closed))
+	assert.Nil(t, next(t, messages))
+	receiver, err := app.Receiver(t.Context(), framework.Binding{Topic: "orders", Subscription: "g"})
+	require.NoError(t, err)
+	d, err := receiver.Receive(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []any{uuids[1], 1}, []any{d.Properties[watermillbridge.UUIDProperty], d.Attempt})
+	require.NoError(t, receiver.Close())
 }
 
 func TestMessagesPassBetweenWatermillAndHandlers(t *testing.T) {

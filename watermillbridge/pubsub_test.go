@@ -42,9 +42,7 @@ func TestWatermillsOwnSuite(t *testing.T) {
 		t.Run("redis/"+name, func(t *testing.T) {
 			t.Parallel()
 			server, features := testserver.StartRedis(t, "--appendonly", "yes"), features
-			if maxInFlight == 1 {
-				features.RestartServiceCommand = restartCommand(t, server)
-			}
+			features.RestartServiceCommand = restartCommand(t, server)
 			plain, inGroup := constructors(onRedis(t, server.URL()), maxInFlight)
 			tests.TestPubSub(t, features, plain, inGroup)
 		})

@@ -2,14 +2,13 @@ package watermillbridge
 
 import (
 	"context"
-	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	wm "github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/onmessage/onmessage/framework"
-	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports/watermill/convert"
 )
@@ -17,12 +16,9 @@ import (
 const (
 	// maxUnstored stops the receiving when acknowledgements are stored more slowly than they come.
 	maxUnstored = 2048
-
-	nackDelayStep = 100 * time.Microsecond
-	maxNackDelay  = 100 * time.Millisecond
+	// maxUnread bounds the channel's buffer, whatever MaxInFlight is.
+	maxUnread = 1024
 )
-
-var errNacked = handlers.RetryAfter(0, errors.New("nacked by a Watermill handler"))
 
 // subscription serves one Subscribe call.
 type subscription struct {
@@ -30,7 +26,8 @@ type subscription struct {
 	config   SubscriberConfig
 	topic    message.Destination
 	receiver *framework.Receiver
-	out      chan *wm.Message
+	// out has a buffer, so that a batch is handed over without a switch of goroutines for each message.
+	out chan *wm.Message
 
 	// open ends when no more messages are wanted, and settling when their outcomes are no longer waited for.
 	open, settling       context.Context
@@ -38,15 +35,29 @@ type subscription struct {
 	// values is the caller's context, without its end.
 	values context.Context
 
-	// inFlight has a token for each message that is not acknowledged, and unstored for each whose outcome is not stored.
-	inFlight, unstored chan struct{}
-	tasks              sync.WaitGroup
+	// inFlight counts the messages that have no answer. Of acked acknowledgements, stored are known to be in the store.
+	inFlight, acked, stored atomic.Int64
+	// batches counts the calls of watchBatch that run. slow says that most of the last one's messages took too long for it.
+	batches atomic.Int32
+	slow    atomic.Bool
+	// progress tells the receiving goroutine that there may be room.
+	progress chan struct{}
+	tasks    sync.WaitGroup
+}
+
+// flight is a message that the program has yet to answer.
+type flight struct {
+	delivery *framework.Delivery
+	message  *wm.Message
+	// held ends if the message is lost to another worker. cancel ends the message's own context.
+	held   context.Context
+	cancel context.CancelFunc
 }
 
 func newSubscription(ctx context.Context, app *framework.App, cfg SubscriberConfig, topic message.Destination, r *framework.Receiver) *subscription {
 	s := &subscription{
-		app: app, config: cfg, topic: topic, receiver: r, out: make(chan *wm.Message), values: context.WithoutCancel(ctx),
-		inFlight: make(chan struct{}, cfg.MaxInFlight), unstored: make(chan struct{}, max(cfg.MaxInFlight+maxUnstored, cfg.MaxInFlight)),
+		app: app, config: cfg, topic: topic, receiver: r, values: context.WithoutCancel(ctx),
+		out: make(chan *wm.Message, min(cfg.MaxInFlight, maxUnread)), progress: make(chan struct{}, 1),
 	}
 	s.open, s.endOpen = context.WithCancel(ctx)
 	s.settling, s.endSettling = context.WithCancel(context.Background())
@@ -58,8 +69,9 @@ func (s *subscription) run() {
 	defer close(s.out)
 	defer s.endSettling()
 	s.tasks.Go(s.releaseEarlyMessages)
-	s.receive()
+	unsent := s.receive()
 	s.endOpen()
+	s.withdraw(unsent)
 	defer time.AfterFunc(s.config.CloseTimeout, s.endSettling).Stop()
 	s.tasks.Wait()
 	if err := s.receiver.Close(); err != nil {
@@ -79,113 +91,101 @@ func (s *subscription) releaseEarlyMessages() {
 func (s *subscription) wait(d time.Duration) bool {
 	select {
 	case <-time.After(d):
-		return true
+		return s.open.Err() == nil
 	case <-s.open.Done():
 		return false
 	}
 }
 
-func (s *subscription) acquire(tokens chan<- struct{}) bool {
-	select {
-	case tokens <- struct{}{}:
-		return true
-	default:
+// room waits until more messages may be in flight, and gives how many. It gives 0 once the subscription has ended.
+func (s *subscription) room() int {
+	for s.open.Err() == nil {
+		// A quick batch is about to make more room, and one fetch costs less than two.
+		worthIt := roomStep
+		if s.batches.Load() == 0 || s.slow.Load() {
+			worthIt = 1
+		}
+		if free := s.config.MaxInFlight - int(s.inFlight.Load()); free >= worthIt && s.acked.Load()-s.stored.Load() < maxUnstored {
+			return free
+		}
+		select {
+		case <-s.progress:
+		case <-s.open.Done():
+		}
 	}
+	return 0
+}
+
+// makeRoom takes n messages out of flight.
+func (s *subscription) makeRoom(n int) {
+	s.inFlight.Add(int64(-n))
+	s.noteProgress()
+}
+
+func (s *subscription) noteProgress() {
 	select {
-	case tokens <- struct{}{}:
-		return true
-	case <-s.open.Done():
-		return false
+	case s.progress <- struct{}{}:
+	default:
 	}
 }
 
 // receive takes no more than there is room for, so nothing waits here that another worker could be handling.
-// What it leaves unsent, closing the receiver hands back.
-func (s *subscription) receive() {
-	for s.acquire(s.inFlight) {
-		deliveries, err := s.receiver.ReceiveBatch(s.open, 1+cap(s.inFlight)-len(s.inFlight))
+func (s *subscription) receive() (unsent []flight) {
+	for free := s.room(); free > 0; free = s.room() {
+		deliveries, err := s.receiver.ReceiveBatch(s.open, free)
 		if err != nil {
-			return
+			break
 		}
+		flights := make([]flight, len(deliveries))
 		for i, d := range deliveries {
-			if i > 0 && !s.acquire(s.inFlight) || !s.acquire(s.unstored) || !s.deliver(d) {
-				return
+			w, held := convert.ToWatermill(d.Message), d.Context()
+			ctx, cancel := context.WithCancel(messageContext{s.values, held})
+			w.SetContext(ctx)
+			flights[i] = flight{d, w, held, cancel}
+		}
+		s.inFlight.Add(int64(len(flights)))
+		if len(flights) == 1 {
+			s.tasks.Go(func() { s.watch(flights[0]) })
+		} else {
+			s.batches.Add(1)
+			s.tasks.Go(func() { s.watchBatch(flights) })
+		}
+		for i, f := range flights {
+			if !s.hand(f.message) {
+				return flights[i:]
 			}
 		}
 	}
+	return nil
 }
 
-func (s *subscription) deliver(d *framework.Delivery) bool {
-	w, held := convert.ToWatermill(d.Message), d.Context()
-	ctx, cancel := context.WithCancel(messageContext{s.values, held})
-	w.SetContext(ctx)
+func (s *subscription) hand(w *wm.Message) bool {
 	select {
 	case s.out <- w:
-	case <-s.open.Done():
-		cancel()
-		return false
-	case <-held.Done():
-		cancel()
-		<-s.inFlight
-		<-s.unstored
 		return true
+	default:
 	}
-	s.tasks.Go(func() {
-		defer func() { <-s.unstored }()
-		acked, answered := s.await(w, held, cancel)
-		switch cancel(); {
-		case acked:
-			// The next message need not wait for the store.
-			<-s.inFlight
-			s.report(d, d.Ack(s.settling))
-		case answered && s.wait(s.nackDelay(d)):
-			// The next must wait, or it would overtake this one.
-			s.report(d, d.Fail(s.settling, errNacked))
-			<-s.inFlight
-		}
-	})
-	return true
-}
-
-// await waits for the program's answer. It cancels the message's context early if the subscription ends, or if
-// the message is lost to another worker.
-func (s *subscription) await(w *wm.Message, held context.Context, cancel context.CancelFunc) (acked, answered bool) {
 	select {
-	case <-w.Acked():
-		return true, true
-	case <-w.Nacked():
-		return false, true
+	case s.out <- w:
+		return true
 	case <-s.open.Done():
-	case <-held.Done():
+		return false
+	}
+}
+
+// withdraw answers for the messages that the program has not read, or closing would wait for them.
+// The subscription has ended, so their nacks are not stored, and closing the receiver hands them back.
+func (s *subscription) withdraw(unsent []flight) {
+	for _, f := range unsent {
+		f.message.Nack()
+	}
+	for {
 		select {
-		case <-handlers.Draining(held):
-			s.endOpen() // with no room for another message, nothing else would notice that the App is gone
+		case w := <-s.out:
+			w.Nack()
 		default:
+			return
 		}
-	}
-	cancel()
-	select {
-	case <-w.Acked():
-		return true, true
-	case <-w.Nacked():
-		return false, true
-	case <-s.settling.Done():
-		return false, false
-	}
-}
-
-func (s *subscription) nackDelay(d *framework.Delivery) time.Duration {
-	if s.config.NackDelay > 0 {
-		return s.config.NackDelay
-	}
-	return min(time.Duration(d.Attempt)*nackDelayStep, maxNackDelay)
-}
-
-// report leaves out what the App logs by itself.
-func (s *subscription) report(d *framework.Delivery, err error) {
-	if err != nil && !errors.Is(err, framework.ErrMovedOn) && s.open.Err() == nil {
-		s.app.Logger().Warn("a Watermill handler's answer was not stored; the message will come again",
-			"topic", s.topic.Name(), "message_id", d.ID, "error", err)
 	}
 }
 
