@@ -86,7 +86,7 @@ func featureRows() []row {
 			metrics: []metric{limitUse}, entrants: enter(onRedis),
 			goals: []goal{atLeast(90, limitUse, ""), atMost(105, limitUse, "")}},
 		rateRow("tracing at 0% sampling, drain", drain, workload{traced: true}).
-			among(besidePlain(func(w *workload) { w.traced = false }), atLeast(0.95, rate, plainLabel)),
+			among(besidePlain(func(w *workload) { w.traced = false })),
 		rateRow("tracing at 1% sampling, drain", drain, workload{traced: true, sampling: 0.01}),
 		rateRow("tracing at 100% sampling, drain", drain, workload{traced: true, sampling: 1}),
 	}

@@ -45,7 +45,7 @@ func idle(ctx context.Context, t *trial) error {
 			return err
 		}
 		calming := sleep(ctx, seconds(5))
-		before, window := t.site.proxy.Requests(), seconds(15)
+		before, window := t.site.proxy.Requests(), seconds(20) // two whole leases, since some work is done once a lease
 		counting := sleep(ctx, window)
 		t.note(roundTrips, float64(t.site.proxy.Requests()-before)/window.Seconds())
 		return errors.Join(calming, counting)

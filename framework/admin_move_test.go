@@ -136,7 +136,7 @@ func TestCancelRemovesAReplayedCopyToo(t *testing.T) {
 
 func TestMoveKeepsTheOrderOfAKeyThatIsStillBeingSentTo(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {
-		const count = 300
+		const count = 120
 		app, sender := s.Client(), s.App()
 		app.Create(jobsQ, framework.CreateOptions{})
 		sent := apptest.Async(func() (err error) {

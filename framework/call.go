@@ -8,6 +8,9 @@ import (
 	"github.com/onmessage/onmessage/internal/telemetry"
 )
 
+// largeSends is the size above which a message's sends on acknowledgement must not pile up in memory.
+const largeSends = 32 << 10
+
 // run takes one delivery through its handler, on a goroutine of the pool.
 func (r *runner) run(d *delivery) {
 	defer r.left(d)
@@ -90,11 +93,11 @@ func (r *runner) call(d *delivery) {
 
 func (r *runner) finish(d *delivery, err error) {
 	d.message = nil
-	// The slot stays taken until the outcome is stored if that has large sends, which would pile up,
-	// or is a suspect's, which the next crash must not find unsettled.
+	// The slot stays taken until the outcome is stored if that has large sends, or is a suspect's, which the next
+	// crash must not find unsettled.
 	var done chan error
 	d.mu.Lock()
-	if d.onAckBytes > smallBody || d.suspect() {
+	if d.onAckBytes > largeSends || d.suspect() {
 		done = make(chan error, 1)
 	}
 	d.mu.Unlock()

@@ -13,7 +13,7 @@ import (
 )
 
 // smallBody is the largest body that is copied beside its head, and that shares a round trip with others.
-const smallBody = 32 << 10
+const smallBody = 256 << 10
 
 // outgoing is an encoded message that has not been routed yet.
 type outgoing struct {

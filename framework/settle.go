@@ -10,7 +10,7 @@ import (
 
 func (d *delivery) weight() int {
 	weight := 1
-	if d.stored.Key != "" || d.outcome != transports.Ack {
+	if m := &d.stored; d.outcome != transports.Ack || m.Key != "" || m.Priority != 0 || m.Due != 0 || m.Expires != 0 || len(m.State) > 0 {
 		weight = 3 // a store moves these one by one
 	}
 	for _, o := range d.onAck {

@@ -3,9 +3,7 @@ package framework
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,76 +81,6 @@ func (a *App) bindingSource(b Binding, batchSize int) *source {
 		s.slots = make(chan struct{}, b.Concurrency)
 	}
 	return s
-}
-
-// uniqueName gives a name that no App has used or will use.
-func (a *App) uniqueName() string {
-	return a.instance + "." + strconv.FormatUint(a.members.names.Add(1), 10)
-}
-
-// open joins each source to its queue and declares the subscriptions, or does neither.
-func (a *App) open(ctx context.Context, sources ...*source) (err error) {
-	joined := 0
-	for _, s := range sources {
-		if err = s.join(ctx); err != nil {
-			err = fmt.Errorf("join %v: %w", s.queue, err)
-			break
-		}
-		a.members.add(a, s)
-		joined++
-	}
-	if err == nil {
-		err = a.subscribe(ctx, sources, true)
-	}
-	if err == nil && a.storing.ctx.Err() != nil {
-		err = ErrClosed
-	}
-	if err != nil {
-		ctx, cancel := context.WithTimeout(a.storing.ctx, stopGrace)
-		defer cancel()
-		a.closeSources(ctx, sources[:joined]...)
-	}
-	return err
-}
-
-// join begins a new tenure.
-func (s *source) join(ctx context.Context) error {
-	a := s.app
-	t := &tenure{source: s, owner: a.worker + ownerSeparator + strconv.FormatUint(a.members.names.Add(1), 10)}
-	var err error
-	t.consumer, err = a.store.Join(ctx, transports.Member{
-		Queue: s.queue, Owner: t.owner, Lease: a.config.Lease, Slots: s.slotCount(), Info: s.info(activity{}),
-	})
-	if err != nil {
-		return err
-	}
-	t.ctx, t.cancel = context.WithCancelCause(a.handling.ctx)
-	s.contact.renewed(a.config.Lease)
-	if previous := s.tenure.Swap(t); previous != nil {
-		_ = previous.consumer.Close(ctx) // it is no member any more; this frees what is local
-		s.poke.raise()
-	}
-	return nil
-}
-
-// closeSources leaves the queues, and deletes those that are temporary. What fails here, the lease makes good.
-func (a *App) closeSources(ctx context.Context, sources ...*source) {
-	a.sendLastSamples(ctx, sources)
-	for _, s := range sources {
-		if s.closed.Swap(true) {
-			continue
-		}
-		a.members.remove(s)
-		t := s.tenure.Load()
-		t.cancel(context.Canceled)
-		err := t.consumer.Close(ctx)
-		if err == nil && s.queue.Temporary() {
-			_, err = a.dropQueue(ctx, s.queue)
-		}
-		if err != nil {
-			a.log.Debug("leaving a queue failed", "queue", s.queue.String(), "error", err)
-		}
-	}
 }
 
 // slotCount gives how many messages can be in handlers at once.
