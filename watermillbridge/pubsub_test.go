@@ -4,6 +4,8 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -42,11 +44,19 @@ func TestWatermillsOwnSuite(t *testing.T) {
 		t.Run("redis/"+name, func(t *testing.T) {
 			t.Parallel()
 			server, features := testserver.StartRedis(t, "--appendonly", "yes"), features
-			features.RestartServiceCommand = restartCommand(t, server)
+			// Watermill's restart test races on its own list of messages when the subscriber keeps up with the publisher.
+			if maxInFlight == 1 || !underRaceDetector() {
+				features.RestartServiceCommand = restartCommand(t, server)
+			}
 			plain, inGroup := constructors(onRedis(t, server.URL()), maxInFlight)
 			tests.TestPubSub(t, features, plain, inGroup)
 		})
 	}
+}
+
+func underRaceDetector() bool {
+	build, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // restartCommand gives a command that has this process kill and restart the server, and waits until it has.
