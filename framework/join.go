@@ -41,8 +41,8 @@ func (a *App) joinAll(ctx context.Context, sources []*source) error {
 	joins.SetLimit(joinsAtOnce)
 	for _, s := range sources {
 		joins.Go(func() error {
-			if unfailed.Err() != nil {
-				return nil
+			if err := unfailed.Err(); err != nil {
+				return err
 			}
 			if err := s.join(ctx); err != nil {
 				return fmt.Errorf("join %v: %w", s.queue, err)

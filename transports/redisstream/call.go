@@ -66,7 +66,8 @@ func (t *Transport) repeatable(ctx context.Context, calls ...*call) error {
 	for pending, tries := calls, 0; len(pending) > 0; tries++ {
 		t.attempt(ctx, pending)
 		pending = slices.DeleteFunc(slices.Clone(pending), func(c *call) bool {
-			return !(tries == 0 && brokenConnection(c.err) || redirected(c.err) && time.Since(began) < redirectPatience)
+			again := tries == 0 && brokenConnection(c.err) || redirected(c.err) && time.Since(began) < redirectPatience
+			return !again
 		})
 		if len(pending) > 0 && !pause(ctx, tries) {
 			break
