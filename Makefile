@@ -16,6 +16,7 @@ BENCH_MODULE := $(wildcard bench/go.mod)
 test:
 	@scripts/install-test-packages
 	go test -race ./...
+	go test -run TestWatermillsRestartTest ./watermillbridge
 ifneq ($(BENCH_MODULE),)
 	cd bench && go vet ./... && go test ./...
 endif

@@ -1,18 +1,12 @@
 package watermillbridge_test
 
 import (
-	"io"
-	"net"
 	"os"
-	"runtime/debug"
-	"slices"
-	"sync"
 	"testing"
 	"time"
 
 	wm "github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/pubsub/tests"
-	"github.com/stretchr/testify/require"
 
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/internal/testserver"
@@ -43,38 +37,8 @@ func TestWatermillsOwnSuite(t *testing.T) {
 		})
 		t.Run("redis/"+name, func(t *testing.T) {
 			t.Parallel()
-			server, features := testserver.StartRedis(t, "--appendonly", "yes"), features
-			// Watermill's restart test races on its own list of messages when the subscriber keeps up with the publisher.
-			if maxInFlight == 1 || !underRaceDetector() {
-				features.RestartServiceCommand = restartCommand(t, server)
-			}
-			plain, inGroup := constructors(onRedis(t, server.URL()), maxInFlight)
+			plain, inGroup := constructors(onRedis(t, testserver.StartRedis(t).URL()), maxInFlight)
 			tests.TestPubSub(t, features, plain, inGroup)
 		})
 	}
-}
-
-func underRaceDetector() bool {
-	build, ok := debug.ReadBuildInfo()
-	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-}
-
-// restartCommand gives a command that has this process kill and restart the server, and waits until it has.
-func restartCommand(t *testing.T, server *testserver.Redis) []string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	var serving sync.WaitGroup
-	serving.Go(func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			server.Restart()
-			_, _ = io.WriteString(conn, "\n")
-			_ = conn.Close()
-		}
-	})
-	t.Cleanup(func() {
-		_ = listener.Close()
-		serving.Wait()
-	})
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	return []string{"bash", "-c", "read < /dev/tcp/127.0.0.1/" + port}
 }

@@ -94,9 +94,11 @@ func (t *Transport) judge(info serverInfo, replicas int64) (findings []transport
 		check("mode", true, transports.Problem, "the server is a sentinel", "Use a redis+sentinel://HOST:PORT/MASTER URL.")
 	}
 
-	aof := info["aof_enabled"] == "1"
-	check("persistence", !aof, transports.Warning, map[bool]string{true: "AOF is on", false: "AOF is off, so a restart loses messages"}[aof],
-		"Set appendonly yes.")
+	if info["aof_enabled"] == "1" {
+		check("persistence", false, "", "AOF is on; a crash can lose the last 2 s unless appendfsync is always", "")
+	} else {
+		check("persistence", true, transports.Warning, "AOF is off, so a restart loses messages", "Set appendonly yes and appendfsync always.")
+	}
 
 	limit, _ := strconv.ParseInt(info["maxmemory"], 10, 64)
 	used, _ := strconv.ParseInt(info["used_memory"], 10, 64)

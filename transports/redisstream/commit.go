@@ -85,6 +85,10 @@ func (t *Transport) Commit(ctx context.Context, b *transports.Batch) (result tra
 			for _, key := range r.at(2).texts() {
 				_ = t.register(ctx, t.keys.journals(), key) // unlisted, a journal still keeps to its own limit
 			}
+		default:
+			if r.int() != 1 {
+				return result, fmt.Errorf("redis at %s gave a commit the unknown answer %.100v", t.address, r.value)
+			}
 		}
 		return result, err
 	}
