@@ -9,7 +9,7 @@ const headlineTitle = "Headline"
 
 func defaultSections() []section {
 	return []section{
-		{title: headlineTitle, rounds: 3, rows: headlineRows(),
+		{title: headlineTitle, rounds: 5, rows: headlineRows(),
 			note: "256-byte bodies, 64 workers, handlers that do nothing. Redis keeps nothing on disk; " +
 				"JetStream is a work queue on file; sqlite (onmessage) and River sync every commit."},
 		{title: "Features", rounds: 3, rows: append(featureRows(), watermillRows()...),

@@ -78,7 +78,11 @@ local function shareWithStream(refs)
   return r
 end
 
+-- Messages from outside the stream cost several times as much, and would keep the server from others for too long.
+local MOST_STORED = 512
+
 local function takeInOrder()
+  if groupSize == 1 and wanted > MOST_STORED and call('ZCARD', q .. 'ready') > MOST_STORED then wanted = MOST_STORED end
   local refs = call('ZRANGE', q .. 'ready', 0, wanted - 1)
   local count = shareWithStream(refs)
   for i = 1, count do page.refs[i] = refs[i] end
