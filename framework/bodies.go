@@ -10,7 +10,7 @@ import (
 // A large body is read only when its handler is about to start, so a backlog of them costs no memory.
 const (
 	loadsInFlight = 4
-	loadBytes     = 1 << 20
+	loadBytes     = 8 << 20
 )
 
 var errBodyGone = errors.New("its body is missing from the store")
