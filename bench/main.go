@@ -1,7 +1,7 @@
 // Command bench measures onmessage beside its peers, on servers that it starts on loopback, and prints Markdown.
 //
-//	make bench                                       # the default rows, about 5 minutes
-//	make bench ARGS=-wide                            # other sizes, shapes and servers, about 8 minutes
+//	make bench                                       # the default rows, about 10 minutes
+//	make bench ARGS=-wide                            # other sizes, shapes and servers, about 10 minutes
 //	make bench ARGS="-only '^drain$' -systems onmessage,watermill -cpuprofile cpu.pprof"
 //
 // Each measurement has a new process, a new server and new files. The systems of a row take turns, and the
@@ -52,7 +52,7 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	flags.SetOutput(usage)
 	flags.TextVar(o.only, "only", o.only, "run the rows whose name matches this `regexp`")
 	names := flags.String("systems", strings.Join(systemNames(), ","), "run these systems")
-	flags.IntVar(&o.rounds, "rounds", 0, "measurements of each system in each row (default 3, and 1 for resources and -wide)")
+	flags.IntVar(&o.rounds, "rounds", 0, "measurements of each system in each row (default 3; 5 for the headline, 1 for resources and -wide)")
 	flags.Float64Var(&o.scale, "scale", 1, "multiply sizes and durations; at 1 a measurement lasts about a second")
 	flags.BoolVar(&o.wide, "wide", false, "run the wide rows in place of the default ones")
 	flags.BoolVar(&o.list, "list", false, "print the rows' names and run nothing")
