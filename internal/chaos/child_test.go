@@ -24,8 +24,9 @@ import (
 
 const (
 	// sendStreams goroutines share a load. keyCount is a multiple of it, so each key has one of them.
+	// It is small, so that even a short load has several jobs for each key.
 	sendStreams = 4
-	keyCount    = 256
+	keyCount    = 32
 	largeBody   = 40 << 10
 
 	culpritStatus = 3
