@@ -23,11 +23,12 @@ import (
 )
 
 const (
-	// sendStreams goroutines share a load. keyCount is a multiple of it, so each key has one of them.
-	// It is small, so that even a short load has several jobs for each key.
+	// sendStreams goroutines share a load. The counts of keys are multiples of it, so each key has one of them.
 	sendStreams = 4
-	keyCount    = 32
-	largeBody   = 40 << 10
+	keyCount    = 256
+	// A varied load has few keys, so that even a short one has several jobs for each.
+	variedKeyCount = 32
+	largeBody      = 40 << 10
 
 	culpritStatus = 3
 	subscription  = "readers"
@@ -155,7 +156,9 @@ func (c *child) handle(ctx context.Context, m *message.Message) error {
 
 func (l load) job(n int) job {
 	j := job{N: n, Pad: strings.Repeat("x", l.Pad)}
-	if l.To == keyedQueue {
+	if l.To == keyedQueue && l.Varied {
+		j.Key = "k" + strconv.Itoa(n%variedKeyCount)
+	} else if l.To == keyedQueue {
 		j.Key = "k" + strconv.Itoa(n%keyCount)
 	}
 	switch {
