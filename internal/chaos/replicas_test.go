@@ -95,7 +95,8 @@ func TestSendsFailWithFewerReplicasThanTheURLAsksFor(t *testing.T) {
 		}
 		assert.NoError(t, sendWithin(t, w.app, patience, &message.Message{NonPersistent: true}))
 
-		require.NoError(t, master.Client().Do(t.Context(), "ACL", "SETUSER", "default", "+@all").Err())
+		// SYNC stays refused: a replica that has just fallen back on it would be online and never confirm a write.
+		require.NoError(t, master.Client().Do(t.Context(), "ACL", "SETUSER", "default", "+psync").Err())
 		assert.NoError(t, sendWithin(t, w.app, patience, message.Text("replicated again")))
 	})
 }
