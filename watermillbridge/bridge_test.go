@@ -18,10 +18,10 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/apptest"
 	"github.com/onmessage/onmessage/internal/testserver"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
-	"github.com/onmessage/onmessage/transports/sqlite"
 	"github.com/onmessage/onmessage/watermillbridge"
 )
 
@@ -76,9 +76,15 @@ func TestAnUnansweredMessageHoldsUpNoOtherOfItsBatch(t *testing.T) {
 
 func TestReceivingStopsWhileAcknowledgementsAreNotStored(t *testing.T) {
 	t.Parallel()
-	store, err := sqlite.Open(t.Context(), "sqlite::memory:")
-	slow := &slowToSettle{Transport: store, release: make(chan struct{})}
-	app, uuids := newApp(t, slow, err), numbers(3000)
+	slow, release := apptest.At(t, "sqlite::memory:").App(), make(chan struct{})
+	t.Cleanup(slow.Stop)
+	slow.Link.Refuse.Store(new(func(b *transports.Batch) error {
+		if len(b.Settles) > 0 {
+			<-release
+		}
+		return nil
+	}))
+	app, uuids := slow.App, numbers(3000)
 	messages := subscribe(t, app, "orders", watermillbridge.SubscriberConfig{ConsumerGroup: "g", MaxInFlight: 64})
 	publish(t, watermillbridge.NewPublisher(app), "orders", uuids...)
 	take(t, messages, uuids[:2048]...)
@@ -92,28 +98,9 @@ func TestReceivingStopsWhileAcknowledgementsAreNotStored(t *testing.T) {
 			more = false
 		}
 	}
-	close(slow.release)
+	close(release)
 	assert.LessOrEqual(t, taken, 2048+64)
 	take(t, messages, uuids[taken:]...)
-}
-
-// slowToSettle stores no outcome before release is closed.
-type slowToSettle struct {
-	transports.Transport
-	release chan struct{}
-}
-
-func (s *slowToSettle) Describe() transports.Description {
-	about := s.Transport.Describe()
-	about.Features &^= transports.Administration
-	return about
-}
-
-func (s *slowToSettle) Commit(ctx context.Context, b *transports.Batch) (transports.Result, error) {
-	if len(b.Settles) > 0 {
-		<-s.release
-	}
-	return s.Transport.Commit(ctx, b)
 }
 
 func TestCloseHandsBackUnreadMessagesWithoutWaiting(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -69,43 +70,48 @@ type Store struct {
 	Sharded bool
 }
 
+// At gives the store at a sqlite: or redis:// URL. Each App has a sqlite::memory: store to itself.
+func At(t *testing.T, url string) *Store {
+	return newStore(t, func(ctx context.Context) (transports.Transport, error) {
+		if strings.HasPrefix(url, "sqlite:") {
+			return sqlite.Open(ctx, url, sqlite.WithLogger(quiet))
+		}
+		return redisstream.Open(ctx, url, redisstream.WithLogger(quiet))
+	})
+}
+
+func newStore(t *testing.T, open func(context.Context) (transports.Transport, error)) *Store {
+	s := &Store{t: t, open: open}
+	s.Client = sync.OnceValue(func() *App { return s.App() })
+	return s
+}
+
 // InVirtualTime runs test on a clock that skips ahead whenever all is idle, so that hours take a moment and
 // times are exact. Its store is in memory, and private to each App.
 func InVirtualTime(t *testing.T, test func(t *testing.T, s *Store)) {
-	synctest.Test(t, func(t *testing.T) {
-		test(t, &Store{t: t, open: func(ctx context.Context) (transports.Transport, error) {
-			return sqlite.Open(ctx, "sqlite::memory:", sqlite.WithLogger(quiet))
-		}})
-	})
+	synctest.Test(t, func(t *testing.T) { test(t, At(t, "sqlite::memory:")) })
 }
 
 // Each runs test in parallel on every kind of store.
 func Each(t *testing.T, test func(t *testing.T, s *Store)) {
 	t.Parallel()
-	for name, opener := range map[string]func(*testing.T) func(context.Context) (transports.Transport, error){
-		"sqlite": sqliteOpener, "redis": redisOpener,
-	} {
+	for name, store := range map[string]func(*testing.T) *Store{"sqlite": inNewFile, "redis": inNewNamespace} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := &Store{t: t, open: opener(t)}
-			s.Client = sync.OnceValue(func() *App { return s.App() })
-			test(t, s)
+			test(t, store(t))
 		})
 	}
 }
 
-func sqliteOpener(t *testing.T) func(context.Context) (transports.Transport, error) {
-	url := "sqlite:" + filepath.Join(t.TempDir(), "onmessage.db")
-	return func(ctx context.Context) (transports.Transport, error) {
-		return sqlite.Open(ctx, url, sqlite.WithLogger(quiet))
-	}
+func inNewFile(t *testing.T) *Store {
+	return At(t, "sqlite:"+filepath.Join(t.TempDir(), "onmessage.db"))
 }
 
-func redisOpener(*testing.T) func(context.Context) (transports.Transport, error) {
+func inNewNamespace(t *testing.T) *Store {
 	namespace := fmt.Sprint("test-", namespaces.Add(1))
-	return func(ctx context.Context) (transports.Transport, error) {
+	return newStore(t, func(ctx context.Context) (transports.Transport, error) {
 		return redisstream.Open(ctx, sharedRedis.URL(), redisstream.WithNamespace(namespace), redisstream.WithLogger(quiet))
-	}
+	})
 }
 
 // Transport opens the store below any App, to plant what no App would write.
