@@ -136,7 +136,7 @@ func TestCancelRemovesAReplayedCopyToo(t *testing.T) {
 
 func TestMoveKeepsTheOrderOfAKeyThatIsStillBeingSentTo(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {
-		const count = 120
+		const count = 300
 		app, sender := s.Client(), s.App()
 		app.Create(jobsQ, framework.CreateOptions{})
 		sent := apptest.Async(func() (err error) {

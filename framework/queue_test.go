@@ -103,7 +103,7 @@ func TestBodiesOfEverySizeSurviveARetry(t *testing.T) {
 			}
 			return nil
 		})
-		sizes := []int{0, 1, 8 << 10, 8<<10 + 1, 256 << 10, 256<<10 + 1, 1 << 20}
+		sizes := []int{0, 1, 4 << 10, 4<<10 + 1, 8 << 10, 8<<10 + 1, 32 << 10, 32<<10 + 1, 256 << 10, 256<<10 + 1, 1 << 20}
 		for _, size := range sizes {
 			worker.Put(jobs, &message.Message{Body: patterned(size), Properties: map[string]any{"size": size}})
 		}
