@@ -46,7 +46,9 @@ func TestASendWaitsForEveryOnlineReplicaUnlessNonPersistent(t *testing.T) {
 		replicas[0].Freeze()
 		require.NoError(t, sendWithin(t, w.app, patience, &message.Message{NonPersistent: true}))
 		// Had that waited until the replica was given up, this would not wait.
-		assert.ErrorIs(t, sendWithin(t, w.app, brief, message.Text("held up")), context.DeadlineExceeded)
+		err := sendWithin(t, w.app, brief, message.Text("held up"))
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorContains(t, err, "replicas have confirmed")
 		replicas[0].Thaw()
 		assert.NoError(t, sendWithin(t, w.app, patience, message.Text("to all again")))
 		assert.EqualValues(t, 4, w.stats(plainQueue).Ready, "waiting stored a message twice")

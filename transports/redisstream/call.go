@@ -239,12 +239,16 @@ func (t *Transport) explain(ctx context.Context, err error) error {
 	case !transient(err):
 		return fmt.Errorf("redis at %s: %w", t.address, err)
 	}
-	ended := ctx.Err()
-	if deadline, ok := ctx.Deadline(); ok && ended == nil && !time.Now().Before(deadline) {
-		ended = context.DeadlineExceeded // a socket's deadline can fire just before the context's
-	}
-	if ended != nil && !errors.Is(err, ended) {
+	if ended := endOf(ctx); ended != nil && !errors.Is(err, ended) {
 		err = fmt.Errorf("%w (%w)", err, ended)
 	}
 	return fmt.Errorf("redis at %s: %w: %w", t.address, transports.ErrUnreachable, err)
+}
+
+// endOf is ctx.Err, allowing for a socket's deadline that fires just before the context's.
+func endOf(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
 }

@@ -162,6 +162,7 @@ func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful
 	c.args = e.args
 
 	var firstFailure time.Time
+	var cause error
 	for tries := 0; ; tries++ {
 		err := t.tryCommit(ctx, c, e.bodies, b.Durable)
 		switch {
@@ -171,7 +172,10 @@ func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful
 			return reply{}, t.refusedForMemory(ctx, c, number, e.bodies, tries > 0, err)
 		case tries == 0:
 			firstFailure = time.Now()
+		case transient(err) && endOf(ctx) != nil:
+			return reply{}, t.explain(ctx, cause) // this try was only cut short; the one before says what is wrong
 		}
+		cause = err
 		// Settles are also fenced by their receipts, so they may go on past the token's life.
 		expired := len(b.Settles) == 0 && time.Since(firstFailure) > tokenAge/2
 		if !transient(err) || t.life.Err() != nil || expired || !pause(ctx, tries) {
