@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/onmessage/onmessage/internal/grace"
 	"github.com/onmessage/onmessage/internal/scope"
 	"github.com/onmessage/onmessage/internal/telemetry"
 	"github.com/onmessage/onmessage/message"
@@ -49,6 +50,8 @@ func (a *App) receiverOn(ctx context.Context, s *source) (*Receiver, error) {
 }
 
 // Receive blocks until a message comes, or returns ctx's error. A call whose context ends loses no message.
+// One that is talking to the store at ctx's deadline takes up to a second more to finish, so that polling with a short
+// timeout works on a slow store.
 func (r *Receiver) Receive(ctx context.Context) (*Delivery, error) {
 	deliveries, err := r.ReceiveBatch(ctx, 1)
 	if err != nil {
@@ -86,6 +89,8 @@ func (r *Receiver) ReceiveBatch(ctx context.Context, limit int) ([]*Delivery, er
 func (r *Receiver) next(ctx context.Context, limit int) (deliveries []*delivery) {
 	ctx, cancel := either(ctx, r.open)
 	defer cancel()
+	steady, cancelSteady := grace.PastDeadline(ctx)
+	defer cancelSteady()
 	if r.turn.take(ctx) == nil {
 		defer r.turn.release()
 	}
@@ -98,7 +103,7 @@ func (r *Receiver) next(ctx context.Context, limit int) (deliveries []*delivery)
 				return true
 			}
 			size += int(d.stored.BodySize)
-			return d.suspect() && !r.source.app.suspects.admit(d) || !d.prepare(ctx)
+			return d.suspect() && !r.source.app.suspects.admit(d) || !d.prepare(steady)
 		})
 	}
 	return deliveries

@@ -1,6 +1,7 @@
 package framework
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -8,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/onmessage/onmessage/internal/grace"
 	"github.com/onmessage/onmessage/internal/routing"
 	"github.com/onmessage/onmessage/internal/scope"
 	"github.com/onmessage/onmessage/internal/telemetry"
@@ -111,7 +113,10 @@ func (s *source) take(ctx context.Context, limit int) (haul, error) {
 	defer s.fetchTurn.release()
 	t := s.tenure.Load()
 	if s.fetchFailed {
-		if err := s.reconcile(ctx, t); err != nil {
+		steady, cancel := grace.PastDeadline(ctx)
+		defer cancel()
+		// A fetch after ctx's end would fail, and leave the next call to reconcile again.
+		if err := cmp.Or(s.reconcile(steady, t), ctx.Err()); err != nil {
 			return haul{}, err
 		}
 	}

@@ -19,8 +19,8 @@ type Member struct {
 // Consumer takes messages from one queue for one owner. Calls of Fetch and Scan never overlap.
 type Consumer interface {
 	// Fetch takes ready messages, in delivery order. It may wait for one for up to about half a second, and stops
-	// waiting when ctx ends. It returns what it took even if ctx has ended. After an error it may have taken
-	// messages; the framework finds those with Held.
+	// waiting when ctx ends. It returns what it took even if ctx has ended, and should finish a take that
+	// ctx's deadline falls into. After an error it may have taken messages; the framework finds those with Held.
 	Fetch(ctx context.Context, req FetchRequest) (Fetched, error)
 
 	// Scan shows, without taking them, up to limit ready messages that this consumer has not been shown since they

@@ -7,12 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/onmessage/onmessage/internal/grace"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
 )
-
-// fetchGrace lets a fetch outlast its context's deadline, since one that is cut short strands what it took.
-const fetchGrace = 500 * time.Millisecond
 
 const priorities = message.MaxPriority - message.MinPriority + 1
 
@@ -96,10 +94,10 @@ func (c *consumer) Fetch(ctx context.Context, req transports.FetchRequest) (tran
 	}
 	clear(c.messages)
 	c.messages, c.read = c.messages[:0], c.read+1
-	steady := c.t.life
+	steady := c.t.life // a fetch that is cut short strands what it took
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
-		steady, cancel = context.WithDeadline(steady, deadline.Add(fetchGrace))
+		steady, cancel = context.WithDeadline(steady, deadline.Add(grace.Period))
 		defer cancel()
 	}
 	n, err := c.t.nodeFor(steady, c.prefix)

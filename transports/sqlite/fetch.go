@@ -6,11 +6,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/onmessage/onmessage/internal/grace"
 	"github.com/onmessage/onmessage/transports"
 )
 
 // Fetch never waits for a message. It looks before it takes the write lock, so an idle consumer writes nothing.
 func (c *consumer) Fetch(ctx context.Context, req transports.FetchRequest) (fetched transports.Fetched, err error) {
+	if err := ctx.Err(); err != nil {
+		return transports.Fetched{}, err
+	}
+	ctx, cancel := grace.PastDeadline(ctx)
+	defer cancel()
 	req.GroupSize = max(req.GroupSize, 1)
 	work := false
 	err = c.t.read(ctx, c.asMember(func(q *queue) {
