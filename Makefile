@@ -10,12 +10,16 @@ VALKEY_SERVER := .tools/valkey-$(VALKEY_VERSION)/bin/valkey-server
 # The benchmarks are a module of their own, which ./... does not reach.
 BENCH_MODULE := $(wildcard bench/go.mod)
 
+# -race also checks pointer arithmetic, which doubles the cost of SQLite's generated code. Ours is still checked.
+RACE := -race -gcflags='modernc.org/...=-d=checkptr=0'
+
 .PHONY: test test-servers lint bench chaos tools
 
 # Run every test, after installing the servers and the browser if they are missing.
+# Packages take turns, since each starts enough servers and workers to starve another's tests.
 test:
 	@scripts/install-test-packages
-	go test -race ./...
+	go test $(RACE) -p 1 ./...
 	go test -run TestWatermillsRestartTest ./watermillbridge
 ifneq ($(BENCH_MODULE),)
 	cd bench && go vet ./... && go test ./...
@@ -23,8 +27,8 @@ endif
 
 # Run the Redis transport's tests against the newer servers.
 test-servers: $(REDIS_SERVER) $(VALKEY_SERVER)
-	ONMESSAGE_TEST_REDIS_SERVER="$(CURDIR)/$(REDIS_SERVER)" go test -race -count=1 ./transports/redisstream/...
-	ONMESSAGE_TEST_REDIS_SERVER="$(CURDIR)/$(VALKEY_SERVER)" go test -race -count=1 ./transports/redisstream/...
+	ONMESSAGE_TEST_REDIS_SERVER="$(CURDIR)/$(REDIS_SERVER)" go test $(RACE) -count=1 ./transports/redisstream/...
+	ONMESSAGE_TEST_REDIS_SERVER="$(CURDIR)/$(VALKEY_SERVER)" go test $(RACE) -count=1 ./transports/redisstream/...
 
 lint: $(GOLANGCI_LINT)
 	scripts/check-format
