@@ -40,10 +40,18 @@ func (r *runner) run(d *delivery) {
 
 // prepare does what must come just before user code sees the message. If it reports false, d has its verdict.
 func (d *delivery) prepare(ctx context.Context) bool {
-	err := d.decode()
+	ready, err := d.makeReady(ctx)
 	if err != nil {
-		d.buryDamaged(err)
-		return false
+		d.handBack()
+	}
+	return ready
+}
+
+// makeReady is prepare, but after an error it is for the caller to hand d back.
+func (d *delivery) makeReady(ctx context.Context) (ready bool, err error) {
+	if cause := d.decode(); cause != nil {
+		d.buryDamaged(cause)
+		return false, nil //nolint:nilerr // the dead letter has the cause
 	}
 	if d.stored.BodyRef != "" {
 		err = d.loadBody(ctx)
@@ -53,16 +61,15 @@ func (d *delivery) prepare(ctx context.Context) bool {
 	}
 	switch {
 	case err != nil:
-		d.handBack()
 	case d.message.Body == nil && d.stored.BodyRef != "":
 		d.buryDamaged(errBodyGone)
 	case d.expired():
 		d.expire()
 	default:
 		d.runningSince.Store(int64(monotonic()))
-		return true
+		return true, nil
 	}
-	return false
+	return false, err
 }
 
 func (r *runner) call(d *delivery) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/onmessage/onmessage/internal/grace"
@@ -19,9 +20,11 @@ import (
 type Receiver struct {
 	source *source
 	// turn lets one call wait on the source at a time, since a wake-up reaches only one.
-	turn   turn
-	open   context.Context
-	cancel context.CancelFunc
+	turn turn
+	// goingBack is what the last fetch took and could not return. The next fetch waits for it, under turn.
+	goingBack submission
+	open      context.Context
+	cancel    context.CancelFunc
 }
 
 // Receiver declares b and attaches to it. The caller is the pool, so b's Concurrency, Timeout and Middleware play no part.
@@ -69,10 +72,7 @@ func (r *Receiver) ReceiveBatch(ctx context.Context, limit int) ([]*Delivery, er
 	deliveries := r.next(ctx, min(limit, maxFetch))
 	switch {
 	case r.open.Err() != nil:
-		for _, d := range deliveries {
-			d.runningSince.Store(0)
-			d.handBack()
-		}
+		submitTogether(deliveries, (*delivery).interruptUnseen)
 		return nil, fmt.Errorf("receive: %w", ErrClosed)
 	case len(deliveries) == 0:
 		return nil, ctx.Err()
@@ -95,18 +95,49 @@ func (r *Receiver) next(ctx context.Context, limit int) (deliveries []*delivery)
 		defer r.turn.release()
 	}
 	for len(deliveries) == 0 && ctx.Err() == nil && r.open.Err() == nil {
+		_ = r.goingBack.wait(steady)
 		deliveries, _ = r.source.next(ctx, func() int { return limit }, nil)
-		size := 0
-		deliveries = slices.DeleteFunc(deliveries, func(d *delivery) bool {
-			if size >= 2*message.MaxBodyBytes {
-				d.handBack()
-				return true
-			}
-			size += int(d.stored.BodySize)
-			return d.suspect() && !r.source.app.suspects.admit(d) || !d.prepare(steady)
-		})
+		deliveries = r.prepare(steady, deliveries)
 	}
 	return deliveries
+}
+
+// prepare gives the deliveries that the caller may have. From the first that is too much or cannot be read in time,
+// all go back, so that none overtakes another.
+func (r *Receiver) prepare(ctx context.Context, deliveries []*delivery) (prepared []*delivery) {
+	ready, errs := make([]bool, len(deliveries)), make([]error, len(deliveries))
+	var loading sync.WaitGroup
+	end := 0
+	for size := 0; end < len(deliveries) && size < 2*message.MaxBodyBytes; end++ {
+		i, d := end, deliveries[end]
+		size += int(d.stored.BodySize)
+		switch {
+		case d.suspect() && !r.source.app.suspects.admit(d):
+		case d.stored.BodyRef != "": // side by side, so that they share round trips
+			loading.Go(func() { ready[i], errs[i] = d.makeReady(ctx) })
+		default:
+			ready[i], errs[i] = d.makeReady(ctx)
+		}
+	}
+	loading.Wait()
+	if failed := slices.IndexFunc(errs, func(err error) bool { return err != nil }); failed >= 0 {
+		end = failed
+	}
+	if end < len(deliveries) {
+		r.goingBack = submitTogether(deliveries[end:], (*delivery).interruptUnseen)
+	}
+	for i, d := range deliveries[:end] {
+		if ready[i] {
+			prepared = append(prepared, d)
+		}
+	}
+	return prepared
+}
+
+// interruptUnseen is interrupt for a message that was made ready, and that no caller got.
+func (d *delivery) interruptUnseen() bool {
+	d.runningSince.Store(0)
+	return d.interrupt()
 }
 
 // Close hands back what is not settled, and ends the calls that wait.

@@ -14,6 +14,8 @@ import (
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/internal/apptest"
 	"github.com/onmessage/onmessage/internal/testserver"
+	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
 )
 
 // pollTimeout is shorter than any call to the slow stores below.
@@ -82,4 +84,68 @@ func pollOnce(t *testing.T, r *framework.Receiver, slowDown func(context.Context
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	}
 	return d
+}
+
+func TestBatchesOfLargeAndSmallMessagesComeInOrder(t *testing.T) {
+	t.Parallel()
+	s, slowDown := distantRedis(t)
+	app, want := s.App(), numbers(240)
+	for i, text := range want {
+		app.Put(jobs, &message.Message{Type: text, Body: make([]byte, min(i%4, 1)*(20<<10))})
+	}
+	r := app.Attach(onJobs)
+	slowDown(t.Context())
+	var got []string
+	apptest.Until(t, "polling has brought every message", func() bool {
+		batch, _ := r.ReceiveBatch(apptest.Within(t, pollTimeout), 120)
+		for _, d := range batch {
+			got = append(got, d.Type)
+		}
+		return len(got) == len(want)
+	})
+	assert.Equal(t, want, got)
+}
+
+func TestWhatABatchCannotReturnIsNotOvertaken(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		app := s.App()
+		app.PutTexts(jobs, "a", strings.Repeat("b", 20<<10), "c", "d")
+		r := app.Attach(onJobs)
+		// The large body cannot be read, and then what goes back is held up.
+		app.Link.FailLoads.Store(true)
+		app.Link.Refuse.Store(new(func(*transports.Batch) error { return transports.ErrUnreachable }))
+		var got []string
+		take := func() int {
+			batch, _ := r.ReceiveBatch(apptest.Within(t, brief), 3)
+			for _, d := range batch {
+				assert.False(t, d.Redelivered)
+				got = append(got, d.Text()[:1])
+			}
+			return len(got)
+		}
+		apptest.Until(t, "a message has come", func() bool { return take() > 0 })
+		app.Link.FailLoads.Store(false)
+		take()
+		assert.Equal(t, []string{"a"}, got)
+		app.Link.Refuse.Store(nil)
+		apptest.Until(t, "all have come", func() bool { return take() == 4 })
+		assert.Equal(t, []string{"a", "b", "c", "d"}, got)
+	})
+}
+
+func TestUrgentMessagesForOthersDoNotHoldUpASelectorsMatches(t *testing.T) {
+	t.Parallel()
+	s, slowDown := distantRedis(t)
+	app, want := s.App(), numbers(3)
+	app.PutTexts(jobs, want...)
+	r := app.Attach(binding{Queue: "jobs", Selector: "JMSType IS NULL"})
+	var got []string
+	apptest.Until(t, "polling has brought every match", func() bool {
+		app.Put(jobs, &message.Message{Type: "other", Priority: message.MaxPriority})
+		if d := pollOnce(t, r, slowDown); d != nil {
+			got = append(got, d.Text())
+		}
+		return len(got) == len(want)
+	})
+	assert.Equal(t, want, got)
 }

@@ -29,8 +29,9 @@ func (t *tenure) fetchMatching(ctx context.Context, req transports.FetchRequest)
 	switch {
 	case len(t.candidates) == 0 && len(scanned.Messages) == 0:
 		return scanned, nil
-	case matches == 0 && len(scanned.Messages) > 0 && (len(t.candidates) == 0 || len(t.candidates) >= req.Max):
-		// Reading on, but through the caller, which then lets others have a turn.
+	case len(t.candidates) == 0, matches == 0 && len(scanned.Messages) == scanPage && len(t.candidates) >= req.Max:
+		// Reading on, but through the caller, which then lets others have a turn. With matches at hand only a full
+		// page is a reason to, or a trickle of urgent messages for others would hold them up for ever.
 		return transports.Fetched{Tried: len(scanned.Messages), Paused: scanned.Paused}, nil
 	}
 	req.Only = t.candidates[:min(len(t.candidates), max(req.Max, scanPage/8))]

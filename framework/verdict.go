@@ -191,19 +191,35 @@ func (d *delivery) buryDamaged(cause error) {
 
 // settleTogether gives each delivery its verdict through decide, and waits until all are stored.
 // It returns the first reason why one was not.
-func settleTogether(ctx context.Context, deliveries []*delivery, decide func(*delivery) bool) (err error) {
-	done := make(chan error, len(deliveries))
+func settleTogether(ctx context.Context, deliveries []*delivery, decide func(*delivery) bool) error {
+	submitted := submitTogether(deliveries, decide)
+	return submitted.wait(ctx)
+}
+
+// submission is verdicts on their way to the store. Its zero value has none.
+type submission struct {
+	done chan error
+	left int
+}
+
+func submitTogether(deliveries []*delivery, decide func(*delivery) bool) submission {
 	deliveries = slices.DeleteFunc(slices.Clone(deliveries), func(d *delivery) bool { return !decide(d) })
 	if len(deliveries) == 0 {
-		return nil
+		return submission{}
 	}
+	s := submission{make(chan error, len(deliveries)), len(deliveries)}
 	for _, d := range deliveries {
-		d.done = done
+		d.done = s.done
 	}
 	deliveries[0].source().lanes.settles.Add(deliveries...)
-	for range deliveries {
+	return s
+}
+
+// wait may be called again after ctx has cut it short.
+func (s *submission) wait(ctx context.Context) (err error) {
+	for ; s.left > 0; s.left-- {
 		select {
-		case failed := <-done:
+		case failed := <-s.done:
 			if err == nil && !errors.Is(failed, ErrMovedOn) {
 				err = failed
 			}

@@ -27,6 +27,8 @@ type Link struct {
 	Fetches, Scanned, Stalled atomic.Int64
 	// LoseFetch makes the next fetch that takes messages fail, as if its reply were lost.
 	LoseFetch atomic.Bool
+	// FailLoads makes reading large bodies fail.
+	FailLoads atomic.Bool
 	// Refuse, if set, may answer a commit with an error in the store's place.
 	Refuse atomic.Pointer[func(*transports.Batch) error]
 	// Ahead is added, as a time.Duration, to what the App is told of the store's clock.
@@ -151,6 +153,14 @@ func (l *Link) checkOneShard(b *transports.Batch) {
 	if len(shards) > 1 {
 		l.t.Errorf("one batch touches %d shards", len(shards))
 	}
+}
+
+// LoadBodies implements transports.Transport.
+func (l *Link) LoadBodies(ctx context.Context, messages []*transports.Stored) error {
+	if l.FailLoads.Load() {
+		return errCut
+	}
+	return l.Transport.LoadBodies(ctx, messages)
 }
 
 // Join implements transports.Transport.

@@ -8,16 +8,27 @@ import (
 	"time"
 )
 
-// Period is how long past a deadline the calls may go on.
-const Period = 500 * time.Millisecond
+// Period is how long past a deadline the calls may go on, all together.
+const Period = time.Second
 
-// PastDeadline gives a context that ends Period after ctx's deadline, or at once if ctx is cancelled before it.
-func PastDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+type extendedKey struct{}
+
+// Deadline gives the time by which calls for ctx must end, if it has a deadline.
+func Deadline(ctx context.Context) (time.Time, bool) {
 	deadline, ok := ctx.Deadline()
+	if ok && ctx.Value(extendedKey{}) == nil {
+		deadline = deadline.Add(Period)
+	}
+	return deadline, ok
+}
+
+// PastDeadline gives a context that ends at Deadline, or at once if ctx is cancelled before its own.
+func PastDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := Deadline(ctx)
 	if !ok {
 		return ctx, func() {}
 	}
-	extended, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline.Add(Period))
+	extended, cancel := context.WithDeadline(context.WithValue(context.WithoutCancel(ctx), extendedKey{}, true), deadline)
 	stop := context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			cancel()

@@ -33,6 +33,8 @@ func TestADeadlineIsPutOffAndACancellationIsNot(t *testing.T) {
 				}
 				extended, release := grace.PastDeadline(ctx)
 				defer release()
+				extended, releaseAgain := grace.PastDeadline(extended) // periods do not add up
+				defer releaseAgain()
 				<-extended.Done()
 				assert.Equal(t, c.endsAfter, time.Since(began))
 				assert.ErrorIs(t, extended.Err(), c.err)

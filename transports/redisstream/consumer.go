@@ -95,9 +95,9 @@ func (c *consumer) Fetch(ctx context.Context, req transports.FetchRequest) (tran
 	clear(c.messages)
 	c.messages, c.read = c.messages[:0], c.read+1
 	steady := c.t.life // a fetch that is cut short strands what it took
-	if deadline, ok := ctx.Deadline(); ok {
+	if deadline, ok := grace.Deadline(ctx); ok {
 		var cancel context.CancelFunc
-		steady, cancel = context.WithDeadline(steady, deadline.Add(grace.Period))
+		steady, cancel = context.WithDeadline(steady, deadline)
 		defer cancel()
 	}
 	n, err := c.t.nodeFor(steady, c.prefix)
