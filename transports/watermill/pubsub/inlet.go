@@ -172,6 +172,9 @@ func (o *outlet) Take(limit int) []core.Arrival {
 	return arrivals
 }
 
+// CatchUp has nothing to wait for, since what a lane brings stays until the next Take.
+func (*outlet) CatchUp(context.Context) {}
+
 func (o *outlet) Close(ctx context.Context) {
 	if o.owner {
 		o.close(ctx)

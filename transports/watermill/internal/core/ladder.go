@@ -10,6 +10,8 @@ import (
 	"time"
 
 	wm "github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/onmessage/onmessage/internal/grace"
 )
 
 const (
@@ -23,6 +25,9 @@ const (
 type Source interface {
 	// Take does not wait.
 	Take(limit int) []Arrival
+	// CatchUp waits until the back end has had time to answer, if the last Take had to ask it for messages and
+	// would not keep them for long.
+	CatchUp(ctx context.Context)
 	// Close gives back all that was not acknowledged.
 	Close(ctx context.Context)
 }
@@ -97,12 +102,28 @@ func (l Ladder) Open(ctx context.Context, p Place, wake func()) (Feed, error) {
 	return f, nil
 }
 
-func (f *ladderFeed) Take(_ context.Context, limit int) ([]Arrival, error) {
+func (f *ladderFeed) Take(ctx context.Context, limit int) ([]Arrival, error) {
+	arrivals := f.take(limit)
+	// A caller with a deadline may be gone before the wake-up.
+	if _, ok := ctx.Deadline(); ok && len(arrivals) == 0 {
+		ctx, cancel := grace.PastDeadline(ctx)
+		defer cancel()
+		for _, s := range f.sources[:2] {
+			s.CatchUp(ctx)
+			if arrivals = f.take(limit); len(arrivals) > 0 {
+				break
+			}
+		}
+	}
+	return arrivals, nil
+}
+
+func (f *ladderFeed) take(limit int) []Arrival {
 	retries := f.sources[1].Take(limit)
 	if len(retries) == 0 {
-		return f.sources[0].Take(limit), nil
+		return f.sources[0].Take(limit)
 	}
-	return append(retries, f.sources[0].Take(limit-len(retries))...), nil
+	return append(retries, f.sources[0].Take(limit-len(retries))...)
 }
 
 func (f *ladderFeed) Ack(_ context.Context, arrivals []*Arrival) error {

@@ -51,6 +51,8 @@ type session struct {
 	floor        uint64
 	// unmet is what the last Take lacked.
 	unmet int
+	// answered, if not nil, is closed once the broker has had time to fill the room that a Take asked for.
+	answered chan struct{}
 }
 
 type ticket struct {
@@ -86,10 +88,15 @@ func (s *session) serve(ctx context.Context) (err error) {
 		case <-tick.C:
 		case <-s.poke:
 		}
+		wait, began := s.currentWait(), time.Now()
 		if s.stale() {
 			err = s.rest()
 		} else if more := s.shortfall(ctx); more > 0 {
 			err = s.grow(more)
+		}
+		// AMQP has no word for "the queue is empty". A delivery would follow within the time that asking took.
+		if wait != nil {
+			time.AfterFunc(time.Since(began)+starvedAfter, func() { s.endWait(wait) })
 		}
 	}
 	return err
@@ -181,7 +188,40 @@ func (s *session) arrive(d *amqp.Delivery) {
 		s.waiting, s.lastTag, s.used = append(s.waiting, t), t.tag, s.used+1
 	}
 	s.unmet = 0
+	s.closeAnswered()
 	s.wake()
+}
+
+func (s *session) currentWait() chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.answered
+}
+
+func (s *session) endWait(wait chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if wait == s.answered {
+		s.closeAnswered()
+	}
+}
+
+// closeAnswered needs mu to be held.
+func (s *session) closeAnswered() {
+	if s.answered != nil {
+		close(s.answered)
+		s.answered = nil
+	}
+}
+
+func (s *session) catchUp(ctx context.Context) {
+	if wait := s.currentWait(); wait != nil {
+		select {
+		case <-wait:
+		case <-time.After(staleAfter): // the session has ended, or the broker is stalled
+		case <-ctx.Done():
+		}
+	}
 }
 
 // messageOf reads what watermill-amqp's marshaler wrote. Unlike that, it also takes headers that are not strings.
@@ -215,6 +255,9 @@ func (s *session) take(limit int) []core.Arrival {
 	}
 	s.waiting, s.unmet = s.waiting[len(arrivals):], limit-len(arrivals)
 	if s.starved() {
+		if s.answered == nil {
+			s.answered = make(chan struct{})
+		}
 		s.poke.Raise()
 	}
 	return arrivals

@@ -90,14 +90,23 @@ func (s *source) setSession(current *session) {
 	s.session = current
 }
 
-func (s *source) Take(limit int) []core.Arrival {
+func (s *source) currentSession() *session {
 	s.mu.Lock()
-	current := s.session
-	s.mu.Unlock()
-	if current == nil {
-		return nil
+	defer s.mu.Unlock()
+	return s.session
+}
+
+func (s *source) Take(limit int) []core.Arrival {
+	if current := s.currentSession(); current != nil {
+		return current.take(limit)
 	}
-	return current.take(limit)
+	return nil
+}
+
+func (s *source) CatchUp(ctx context.Context) {
+	if current := s.currentSession(); current != nil {
+		current.catchUp(ctx)
+	}
 }
 
 func (s *source) Close(ctx context.Context) {

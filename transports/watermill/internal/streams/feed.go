@@ -16,6 +16,7 @@ import (
 	wm "github.com/ThreeDotsLabs/watermill/message"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/onmessage/onmessage/internal/grace"
 	"github.com/onmessage/onmessage/transports"
 	"github.com/onmessage/onmessage/transports/watermill/internal/core"
 )
@@ -89,19 +90,25 @@ func (f *feed) createGroups(ctx context.Context) error {
 	return f.createGroup(ctx, f.retries, f.group)
 }
 
-func (f *feed) Take(ctx context.Context, limit int) ([]core.Arrival, error) {
-	if err := ctx.Err(); err != nil {
+func (f *feed) Take(caller context.Context, limit int) ([]core.Arrival, error) {
+	if err := caller.Err(); err != nil {
 		return nil, err
 	}
 	// A command that was cut short would leave what it took to wait for the lease.
-	ctx = context.WithoutCancel(ctx)
+	ctx, block := context.WithoutCancel(caller), sweepEvery
+	if deadline, ok := grace.Deadline(caller); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+		block = time.Until(deadline) - grace.Period
+	}
 	var arrivals []core.Arrival
 	if f.untilSweep() <= 0 {
 		arrivals = f.sweep(ctx, limit)
 	}
 	var err error
 	if len(arrivals) == 0 {
-		if arrivals, err = f.read(ctx, limit); groupIsGone(err) {
+		if arrivals, err = f.read(ctx, limit, min(block, f.untilSweep())); groupIsGone(err) {
 			f.log.Warn("a stream or its consumer group has vanished; creating it again", "stream", f.stream, "group", f.group)
 			err = f.createGroups(ctx)
 		}
@@ -162,10 +169,10 @@ func (f *feed) sweep(ctx context.Context, limit int) (arrivals []core.Arrival) {
 	return f.hold(ctx, arrivals)
 }
 
-func (f *feed) read(ctx context.Context, limit int) ([]core.Arrival, error) {
+func (f *feed) read(ctx context.Context, limit int, block time.Duration) ([]core.Arrival, error) {
 	streams, err := f.readers.XReadGroup(ctx, &redis.XReadGroupArgs{
 		Group: f.group, Consumer: f.name, Streams: []string{f.retries, f.stream, ">", ">"}, Count: int64(limit),
-		Block: max(f.untilSweep(), 0) + time.Millisecond,
+		Block: max(block, 0) + time.Millisecond,
 	}).Result()
 	if errors.Is(err, redis.Nil) {
 		return nil, nil
