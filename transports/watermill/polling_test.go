@@ -41,12 +41,25 @@ func TestARarePollGetsWhatWaitsOnADistantRabbitMQ(t *testing.T) {
 	assert.Equal(t, "a", got.Text())
 }
 
-func TestAPollOfStalledStreamsEndsBeforeTheConnectionTimesOut(t *testing.T) {
+func TestAPollOfStalledStreamsEndsOnTimeAndStrandsNothing(t *testing.T) {
 	t.Parallel()
 	proxy := testserver.StartProxy(t, testserver.StartRedis(t).Addr)
-	app := newApp(t, byURL(t, "watermill+redis://"+proxy.Addr+"?read_timeout=10m")(), framework.Config{})
+	app := newApp(t, byURL(t, "watermill+redis://"+proxy.Addr+"?read_timeout=10m")(), framework.Config{Lease: 10 * time.Minute})
 	r, err := app.Receiver(t.Context(), framework.Binding{Queue: "jobs"})
 	require.NoError(t, err)
+	var got []string
+	receiveUntil := func(count int) {
+		for len(got) < count {
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			d, err := r.Receive(ctx)
+			cancel()
+			require.NoError(t, err)
+			assert.False(t, d.Redelivered)
+			got = append(got, d.Text())
+		}
+	}
+	send(t, app, message.Queue("jobs"), numbers(4)...)
+	receiveUntil(1) // only open connections stall
 	proxy.Stall()
 	defer proxy.Resume()
 	ended := make(chan error, 1)
@@ -54,5 +67,8 @@ func TestAPollOfStalledStreamsEndsBeforeTheConnectionTimesOut(t *testing.T) {
 		_, err := poll(t, r)
 		ended <- err
 	}()
-	assert.ErrorIs(t, next(t, ended), context.DeadlineExceeded)
+	require.ErrorIs(t, next(t, ended), context.DeadlineExceeded)
+	proxy.Resume()
+	receiveUntil(4)
+	assert.Equal(t, numbers(4), got)
 }

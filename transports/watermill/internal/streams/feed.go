@@ -16,7 +16,6 @@ import (
 	wm "github.com/ThreeDotsLabs/watermill/message"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/onmessage/onmessage/internal/grace"
 	"github.com/onmessage/onmessage/transports"
 	"github.com/onmessage/onmessage/transports/watermill/internal/core"
 )
@@ -57,6 +56,8 @@ type feed struct {
 	stop        context.CancelFunc
 	renewing    sync.WaitGroup
 	sweepFailed bool
+	// taking is full from the start of a take until its entries are with a caller or handed back.
+	taking chan struct{}
 	// claiming keeps a renewal and a hand-back apart.
 	claiming sync.Mutex
 
@@ -72,7 +73,7 @@ func (b *Backend) Open(ctx context.Context, p core.Place, m transports.Member, w
 	f := &feed{
 		Backend: b, stream: p.Name, retries: p.Side("retry").Name, waiting: p.Side("wait").Name, dueTimes: p.Side("due").Name,
 		group: p.Group(), name: fmt.Sprintf("onmessage/%d/%s", m.Lease.Milliseconds(), m.Owner), lease: m.Lease,
-		wake: wake, held: map[entryRef]struct{}{}, contactSince: time.Now(), lastContact: time.Now(),
+		wake: wake, taking: make(chan struct{}, 1), held: map[entryRef]struct{}{}, contactSince: time.Now(), lastContact: time.Now(),
 	}
 	if err := f.createGroups(ctx); err != nil {
 		return nil, err
@@ -90,18 +91,9 @@ func (f *feed) createGroups(ctx context.Context) error {
 	return f.createGroup(ctx, f.retries, f.group)
 }
 
-func (f *feed) Take(caller context.Context, limit int) ([]core.Arrival, error) {
-	if err := caller.Err(); err != nil {
-		return nil, err
-	}
-	// A command that was cut short would leave what it took to wait for the lease.
-	ctx, block := context.WithoutCancel(caller), sweepEvery
-	if deadline, ok := grace.Deadline(caller); ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, deadline)
-		defer cancel()
-		block = time.Until(deadline) - grace.Period
-	}
+// take is never cut short, since what it took would then wait for the lease.
+func (f *feed) take(limit int, block time.Duration) ([]core.Arrival, error) {
+	ctx := context.Background()
 	var arrivals []core.Arrival
 	if f.untilSweep() <= 0 {
 		arrivals = f.sweep(ctx, limit)
@@ -190,14 +182,16 @@ func (f *feed) read(ctx context.Context, limit int, block time.Duration) ([]core
 		return arrivals, nil
 	}
 	// The count is for each stream.
-	var surplus []*core.Arrival
-	for i := limit; i < len(arrivals); i++ {
-		surplus = append(surplus, &arrivals[i])
-	}
-	if f.Return(ctx, surplus) != nil {
-		f.forget(surplus) // they are claimed after the lease
-	}
+	f.giveBack(arrivals[limit:])
 	return arrivals[:limit], nil
+}
+
+func (f *feed) giveBack(arrivals []core.Arrival) {
+	unwanted := make([]*core.Arrival, len(arrivals))
+	for i := range arrivals {
+		unwanted[i] = &arrivals[i]
+	}
+	_ = f.Return(context.Background(), unwanted) // or they are claimed after the lease
 }
 
 // hold lists arrivals for renewal. It takes out nudges, and those that are held already.

@@ -142,6 +142,9 @@ func (f *feed) renew(ctx context.Context) error {
 func (f *feed) Close(ctx context.Context) error {
 	f.stop()
 	f.renewing.Wait()
+	if f.beginTake(ctx) == nil { // a read that was left behind must not come after the leaving
+		defer f.endTake()
+	}
 	err := leaveScript.Run(ctx, f.client, []string{f.stream, f.retries}, f.group, f.name, released, releasedIdle.Milliseconds()).Err()
 	if groupIsGone(err) || errors.Is(err, redis.ErrClosed) {
 		return nil
