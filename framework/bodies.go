@@ -3,6 +3,7 @@ package framework
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/onmessage/onmessage/transports"
 )
@@ -16,6 +17,7 @@ const (
 var errBodyGone = errors.New("its body is missing from the store")
 
 type bodyLoad struct {
+	ctx    context.Context
 	stored transports.Stored
 	done   chan error
 }
@@ -23,6 +25,7 @@ type bodyLoad struct {
 func (l *bodyLoad) weight() int { return int(l.stored.BodySize) }
 
 func (a *App) flushLoads(loads []*bodyLoad) {
+	loads = slices.DeleteFunc(loads, func(l *bodyLoad) bool { return l.ctx.Err() != nil })
 	messages := make([]*transports.Stored, len(loads))
 	for i, l := range loads {
 		messages[i] = &l.stored
@@ -37,7 +40,7 @@ func (a *App) flushLoads(loads []*bodyLoad) {
 func (d *delivery) loadBody(ctx context.Context) error {
 	s := d.source()
 	for failures := 1; ; failures++ {
-		load := &bodyLoad{stored: d.stored, done: make(chan error, 1)}
+		load := &bodyLoad{ctx: ctx, stored: d.stored, done: make(chan error, 1)}
 		s.lanes.loads.Add(load)
 		select {
 		case err := <-load.done:

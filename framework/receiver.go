@@ -87,10 +87,12 @@ func (r *Receiver) ReceiveBatch(ctx context.Context, limit int) ([]*Delivery, er
 
 // next returns nothing only once ctx has ended or the receiver is closed.
 func (r *Receiver) next(ctx context.Context, limit int) (deliveries []*delivery) {
+	steady, endGrace := grace.PastDeadline(ctx)
+	defer endGrace()
+	steady, cancelSteady := either(steady, r.open)
+	defer cancelSteady()
 	ctx, cancel := either(ctx, r.open)
 	defer cancel()
-	steady, cancelSteady := grace.PastDeadline(ctx)
-	defer cancelSteady()
 	if r.turn.take(ctx) == nil {
 		defer r.turn.release()
 	}

@@ -1,6 +1,7 @@
 package framework_test
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -146,5 +147,26 @@ func TestARollingDeployDoesNotFlipTheSelectorAndARollbackRestoresIt(t *testing.T
 		}
 		deployed.Stop()
 		apptest.Until(t, "the old selector is back", func() bool { return stored() == before })
+	})
+}
+
+func TestAnUrgentMatchThatComesBackBehindPagesOfOthersGoesFirst(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		const others = 600
+		app, ctx := s.App(), apptest.Context(t)
+		app.PutAll(jobs, slices.Repeat([]*message.Message{{Type: "other", Priority: 1}}, others)...)
+		app.Put(jobs, &message.Message{Priority: 1, Body: []byte("urgent")})
+		app.PutTexts(jobs, "a", "b", "c")
+		r := app.Attach(binding{Queue: "jobs", Selector: "JMSType IS NULL"})
+		urgent := receive(t, r)
+		require.Equal(t, []string{"urgent", "a"}, []string{urgent.Text(), receive(t, r).Text()})
+
+		// All the others come back, and a few are taken again, which leaves holes among what came back.
+		rival := app.Attach(onJobs)
+		_, err := rival.ReceiveBatch(ctx, others)
+		require.NoError(t, errors.Join(err, rival.Close()))
+		_, err = app.Attach(onJobs).ReceiveBatch(ctx, 10)
+		require.NoError(t, errors.Join(err, urgent.Fail(ctx, handlers.Snooze(0))))
+		assert.Equal(t, "urgent", receive(t, r).Text())
 	})
 }

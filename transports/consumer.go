@@ -26,7 +26,8 @@ type Consumer interface {
 	// Scan shows, without taking them, up to limit ready messages that this consumer has not been shown since they
 	// last became ready. Those that came back (released, due, or next for their key) may come first, whatever their
 	// priority; the others come in delivery order, and only those with at least minPriority. It may show a message
-	// again, but must not do so as a rule. Bodies may be left out with no BodyRef.
+	// again, but must not do so as a rule. It shows fewer than limit only if there are no more.
+	// Bodies may be left out with no BodyRef.
 	Scan(ctx context.Context, minPriority int8, limit int) (Fetched, error)
 
 	// Wake signals that something may have changed since a Fetch or Scan came back empty: a message is ready, a

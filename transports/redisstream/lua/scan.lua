@@ -17,10 +17,12 @@ if restart then
   seen = returned
   for i = 1, #cursors do cursors[i] = tostring(i - 1) end
 end
-while seen < returned and #page.refs == 0 do
+local shown = {}
+while seen < returned and #page.refs < limit do
   local refs = call('LRANGE', q .. 'returns', seen - forgotten, seen - forgotten + limit - 1)
-  local shown = {}
   for i, ready in ipairs(bulkRead('ZMSCORE', q .. 'ready', refs)) do
+    if #page.refs == limit then break end
+    seen = seen + 1
     -- One that is ahead of its cursor will be shown in its turn.
     local ref = refs[i]
     local cursor = cursors[ref:sub(1, 1) + 1]
@@ -29,7 +31,6 @@ while seen < returned and #page.refs == 0 do
       addTo(page, ref)
     end
   end
-  seen = seen + #refs
 end
 
 local delivered = ensureGroup(q)
