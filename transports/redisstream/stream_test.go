@@ -188,3 +188,39 @@ func TestAnEntryThatIsHeldTwiceIsSettledOnce(t *testing.T) {
 		assert.Equal(t, []int{5}, result.Stale)
 	}
 }
+
+func TestTheHolderOfADeletedEntryAcknowledgesItOnceAloneOrAmongOthers(t *testing.T) {
+	t.Parallel()
+	for _, count := range []int{1, 2, 3, 40} {
+		server := testserver.StartRedis(t)
+		client := server.Client()
+		sendNumbers(t, newApp(t, server.URL(), 0), count, 1)
+		store := opener(server.URL())(t, "n")
+		defer store.Close()
+		consumer, err := store.Join(t.Context(), transports.Member{Queue: orders, Owner: "me", Lease: time.Minute})
+		require.NoError(t, err)
+		fetched, err := consumer.Fetch(t.Context(), transports.FetchRequest{Max: count})
+		require.NoError(t, err)
+		require.Len(t, fetched.Messages, count)
+		stream := streamKey(t, client)
+		require.NoError(t, client.XDel(t.Context(), stream, client.XRange(t.Context(), stream, "-", "+").Val()[0].ID).Err())
+
+		refused := func(messages ...transports.Stored) bool {
+			settle := transports.Settle{Queue: orders, Outcome: transports.Ack}
+			for i := range messages {
+				settle.Changes = append(settle.Changes, transports.Change{Message: &messages[i]})
+			}
+			result, err := store.Commit(t.Context(), &transports.Batch{Settles: []transports.Settle{settle}})
+			require.NoError(t, err)
+			return result.Refused()
+		}
+		stranger, beforeFailover := fetched.Messages[0], fetched.Messages[0]
+		stranger.Owner = "another"
+		beforeFailover.Receipt ^= 1 << 32
+		assert.True(t, refused(stranger), "of %d, by another owner", count)
+		assert.True(t, refused(beforeFailover), "of %d, with an old receipt", count)
+		assert.False(t, refused(fetched.Messages...), "of %d", count)
+		assert.True(t, refused(fetched.Messages[0]), "of %d, again", count)
+		assert.Zero(t, client.XPending(t.Context(), stream, "onmessage").Val().Count)
+	}
+}

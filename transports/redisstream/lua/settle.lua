@@ -14,6 +14,15 @@ local function streamRecord(q, at)
   if record and (ARGV[at + ID] == '' or record:sub(3, 18) == ARGV[at + ID]) then return record, id end
 end
 
+-- Gives the id of an entry that someone deleted from the stream while this change's owner held it.
+local function deletedWhileHeld(q, at)
+  local ref = ARGV[at + REF]
+  if not mayBeInStream(ref) then return end
+  local id = idOf(ref)
+  if not redis.pcall('XPENDING', q .. 'stream', GROUP, id, id, 1, ARGV[at + OWNER])[1] then return end
+  if ARGV[at + RECEIPT]:sub(1, 15) == incarnationOf(call('HGET', q .. 'meta', 'epoch') or '') then return id end
+end
+
 -- Adds the index of each change that has moved on to stale, and remembers which of the others are in the stream.
 -- After a failover or a deleted group a worker can hold one entry twice, so only its first change counts: named has
 -- each queue's refs and stream ids so far.
@@ -46,6 +55,10 @@ local function checkSettle(settle, index, stale, named)
     if not valid and receipt ~= WAS_DEAD and (not held or tonumber(receipt:sub(16), 16) % 2 == 0) then
       local record, id = streamRecord(q, at)
       valid = record and (held or not redis.pcall('XPENDING', q .. 'stream', GROUP, id, id, 1)[1])
+      if not record and held and settle.outcome == 'acked' then
+        id = deletedWhileHeld(q, at)
+        valid = id
+      end
       if valid then settle.streamed[at], seen[id] = { record, id }, true end
     end
     if not valid or seen[ref] then push(stale, index) end
