@@ -114,6 +114,24 @@ func (a *App) setRetention(ctx context.Context, topic message.Destination, keep 
 	return had, err
 }
 
+// Subscriptions gives those that a message sent to topic can reach from now on. One that is still being declared,
+// or still copies retained messages, is not among them yet.
+func (ad *Admin) Subscriptions(ctx context.Context, topic message.Destination) (subscriptions []Target, err error) {
+	if err := cmp.Or(ad.available(), topic.Validate()); err != nil {
+		return nil, err
+	}
+	tables, err := ad.app.router.Load(ctx, Target{Destination: topic}.Shard())
+	if err != nil {
+		return nil, err
+	}
+	for _, route := range tables[0].Routes {
+		if q := route.Queue(); isListed(q) && route.CatchUp == nil && route.Topic.Matches(topic) {
+			subscriptions = append(subscriptions, q)
+		}
+	}
+	return subscriptions, nil
+}
+
 // Retention is a topic or pattern whose messages are kept.
 type Retention struct {
 	Topic message.Destination `json:"destination"`

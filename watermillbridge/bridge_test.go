@@ -3,6 +3,7 @@ package watermillbridge_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"strings"
@@ -22,6 +23,7 @@ import (
 	"github.com/onmessage/onmessage/internal/testserver"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
+	"github.com/onmessage/onmessage/transports/sqlite"
 	"github.com/onmessage/onmessage/watermillbridge"
 )
 
@@ -326,4 +328,28 @@ func TestCQRSWithRetryAndPoisonQueue(t *testing.T) {
 	w.Ack()
 	assert.Equal(t, "unlucky", w.Metadata.Get(middleware.ReasonForPoisonedKey))
 	assert.EqualValues(t, 3, failures.Load())
+}
+
+func TestWhatIsPublishedWhileTheFirstGroupSubscribesIsKept(t *testing.T) {
+	t.Parallel()
+	store, err := sqlite.Open(t.Context(), "sqlite::memory:")
+	app := newApp(t, store, err)
+	// A group's queue exists a moment before the topic routes to it, and for longer if its subscriber dies there.
+	require.NoError(t, store.Declare(t.Context(), framework.Target{Destination: message.Topic("orders"), Subscription: "billing"}))
+	publish(t, watermillbridge.NewPublisher(app), "orders", "a")
+	require.EqualValues(t, 1, retained(t, app))
+	take(t, subscribe(t, app, "orders", group("billing")), "a")
+}
+
+func TestPublishingAndSubscribingAtOnceLosesNothing(t *testing.T) {
+	t.Parallel()
+	for name, app := range map[string]*framework.App{"sqlite": onSQLite(t), "redis": onRedis(t, testserver.StartRedis(t).URL())} {
+		for i := range 30 {
+			topic := fmt.Sprint(name, i)
+			published := make(chan error, 1)
+			go func() { published <- watermillbridge.NewPublisher(app).Publish(topic, wm.NewMessage("a", []byte("a"))) }()
+			take(t, subscribe(t, app, topic, group("billing")), "a")
+			require.NoError(t, <-published)
+		}
+	}
 }

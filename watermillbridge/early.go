@@ -2,7 +2,6 @@ package watermillbridge
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -31,10 +30,8 @@ func adjustRetention(ctx context.Context, app *framework.App, topic message.Dest
 		return false, nil
 	}
 	admin := app.Admin()
-	subscriptions, err := admin.Resolve(ctx, framework.Target{Destination: topic})
-	if none, ok := errors.AsType[*framework.NotFoundError](err); ok {
-		subscriptions = slices.DeleteFunc(none.Known, func(q framework.Target) bool { return !q.Destination.Matches(topic) })
-	} else if err != nil {
+	subscriptions, err := admin.Subscriptions(ctx, topic)
+	if err != nil {
 		return false, err
 	}
 	hasGroup = slices.ContainsFunc(subscriptions, func(q framework.Target) bool { return !q.Temporary() })

@@ -2,9 +2,11 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"io"
 	"log/slog"
 	"testing"
+	"time"
 
 	wm "github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
@@ -23,6 +25,7 @@ func TestAnOrderIsBilledAndMailed(t *testing.T) {
 	require.NoError(t, err)
 	app := framework.New(store, framework.Config{Logger: slog.New(slog.DiscardHandler)})
 	printed, out := io.Pipe()
+	defer time.AfterFunc(time.Minute, func() { out.CloseWithError(errors.New("nothing was mailed")) }).Stop()
 	require.NoError(t, setup(app, out))
 	require.NoError(t, app.Start(t.Context()))
 	require.NoError(t, watermillbridge.NewPublisher(app).Publish("orders", wm.NewMessage("order-7", []byte("two pizzas"))))
