@@ -38,7 +38,11 @@ func (rs *readings) search(r *request, s search) reading[found] {
 		State: s.state, After: s.after, SkipLargeBodies: true,
 		Selection: framework.Selection{IDs: strings.Fields(s.ids), Selector: s.selector, Cause: s.cause},
 	}
-	return rs.searches.getFor(r, s, func(ctx context.Context, _ found, publish func(found)) (f found, _ error) {
+	memo := rs.searches
+	if s.ids == "" && s.selector == "" && s.cause == "" {
+		memo = rs.lists // it reads one page, so a slow reading was the store's hiccup and no reason for a long rest
+	}
+	return memo.getFor(r, s, func(ctx context.Context, _ found, publish func(found)) (f found, _ error) {
 		var cursor string
 		for m, err := range rs.admin.Browse(ctx, s.target, options) {
 			if err != nil {

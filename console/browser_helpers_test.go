@@ -97,7 +97,22 @@ func (b *tab) holds(condition string) bool {
 func (b *tab) until(format string, args ...any) {
 	b.t.Helper()
 	condition := fmt.Sprintf(format, args...)
+	met := false
+	defer func() {
+		if !met {
+			b.logPage()
+		}
+	}()
 	apptest.Until(b.t, condition, func() bool { return b.holds(condition) })
+	met = true
+}
+
+func (b *tab) logPage() {
+	ctx, cancel := context.WithTimeout(b.browser.ctx, apptest.Patience)
+	defer cancel()
+	page, err := chromedp.Run(ctx, chromedp.Evaluate[string](`[location, document.readyState, document.visibilityState,
+		"selection: " + getSelection().type, "focus: " + document.activeElement.id, document.body.innerText].join("\n")`))
+	b.t.Logf("the page (error: %v):\n%.2000s", err, page)
 }
 
 func (b *tab) shows(text string) {

@@ -36,6 +36,7 @@ type readings struct {
 	schedules  *memo[only, []framework.ScheduleInfo]
 	retentions *memo[only, []framework.Retention]
 	histories  *memo[historyKey, []framework.Period]
+	lists      *memo[search, found]
 	searches   *memo[search, found]
 	groupings  *memo[framework.Target, grouping]
 	traces     *memo[string, *framework.Trace]
@@ -52,6 +53,7 @@ func newReadings(admin *framework.Admin, work *background) *readings {
 		schedules:  newMemo[only, []framework.ScheduleInfo](work, refreshEvery, 20*time.Second),
 		retentions: newMemo[only, []framework.Retention](work, reportEvery, time.Minute),
 		histories:  newMemo[historyKey, []framework.Period](work, reportEvery/2, time.Minute),
+		lists:      newMemo[search, found](work, refreshEvery, 10*time.Second),
 		searches:   newMemo[search, found](work, refreshEvery, scanRest),
 		groupings:  newMemo[framework.Target, grouping](work, refreshEvery, 5*time.Minute),
 		traces:     newMemo[string, *framework.Trace](work, refreshEvery, time.Minute),
@@ -64,6 +66,7 @@ func (rs *readings) changed() {
 	rs.snapshots.expire()
 	rs.schedules.expire()
 	rs.retentions.expire()
+	rs.lists.expire()
 	rs.searches.expire()
 	rs.groupings.expire()
 	rs.traces.expire()
