@@ -16,6 +16,7 @@ import (
 	"github.com/onmessage/onmessage/console/internal/memo"
 	"github.com/onmessage/onmessage/console/internal/readings"
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/httpguard"
 	"github.com/onmessage/onmessage/transports"
 )
 
@@ -68,11 +69,9 @@ func New(app *framework.App, cfg Config) (*Console, error) {
 	c.submissions.byKey, c.pages = map[string]*submission{}, c.pageTable()
 	c.readings, c.routes = readings.New(c.admin, c.work), c.routeTable()
 	c.counts = readings.NewScans[string, dryRun](c.work)
-	guarded := cfg.Auth(http.NewCrossOriginProtection().Handler(http.HandlerFunc(c.dispatch)))
-	if refusal, refused := guarded.(misconfigured); refused {
-		return nil, fmt.Errorf("console: %s", string(refusal))
+	if c.handler, err = httpguard.Protect(http.HandlerFunc(c.dispatch), cfg.Auth, nil); err != nil {
+		return nil, fmt.Errorf("console: %w", err)
 	}
-	c.handler = guarded
 	return c, nil
 }
 

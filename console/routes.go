@@ -6,6 +6,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/onmessage/onmessage/internal/httpguard"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -74,7 +75,7 @@ func (c *Console) dispatch(w http.ResponseWriter, r *http.Request) {
 	if method == http.MethodHead {
 		method = http.MethodGet
 	}
-	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
+	r.Body = httpguard.LimitBody(w, r, maxFormBytes)
 	handler := c.routes[route{method, name}]
 	switch original, err := url.ParseRequestURI(r.RequestURI); {
 	case c.work.Stopped():

@@ -5,13 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"net"
 	"net/http"
-	"strconv"
-	"time"
 
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/httpguard"
 )
 
 // DefaultAddr is where Serve listens unless told otherwise.
@@ -35,59 +32,38 @@ type ServeConfig struct {
 
 // Serve runs a console until ctx ends, and then returns nil. On loopback it answers only as LoopbackOnly does.
 func Serve(ctx context.Context, app *framework.App, cfg ServeConfig) error {
-	asked := cmp.Or(cfg.Addr, DefaultAddr)
-	// The name is resolved once, so that the address that is checked is the one that is bound.
-	addr, err := net.ResolveTCPAddr("tcp", asked)
+	beyondLoopback := ErrPasswordNeeded
+	if cfg.Password != "" {
+		beyondLoopback = nil
+	}
+	listener, err := httpguard.Listen(cmp.Or(cfg.Addr, DefaultAddr), beyondLoopback)
 	if err != nil {
 		return fmt.Errorf("console: %w", err)
 	}
-	auth, err := authFor(addr.IP, cfg.Password)
-	if err != nil {
-		return fmt.Errorf("console: cannot listen on %s: %w", asked, err)
-	}
-	c, err := New(app, Config{Auth: auth, ReadOnly: cfg.ReadOnly, TraceURL: cfg.TraceURL})
+	defer listener.Close()
+	c, err := New(app, Config{Auth: authFor(listener.Local, cfg.Password), ReadOnly: cfg.ReadOnly, TraceURL: cfg.TraceURL})
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	listener, err := net.ListenTCP("tcp", addr)
-	if err != nil {
-		return fmt.Errorf("console: %w", err)
-	}
 	mux := http.NewServeMux()
 	mux.Handle("/{$}", c)
 	mux.Handle("/{page}", c)
-	server := &http.Server{
-		Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
-		ErrorLog: slog.NewLogLogger(app.Logger().Handler(), slog.LevelWarn),
-	}
-	defer server.Close()
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if cfg.Listening != nil {
-		cfg.Listening(urlOf(listener.Addr().(*net.TCPAddr)))
+		cfg.Listening(listener.URL)
 	}
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	if err := listener.Serve(ctx, mux, app.Logger(), 0); err != nil {
 		return fmt.Errorf("console: %w", err)
 	}
 	return nil
 }
 
-func authFor(ip net.IP, password string) (Auth, error) {
-	switch local := ip.IsLoopback(); {
-	case local && password == "":
-		return LoopbackOnly(), nil
-	case local:
-		return func(next http.Handler) http.Handler { return LoopbackOnly()(Password(password)(next)) }, nil
+func authFor(local bool, password string) Auth {
+	switch {
+	case !local:
+		return Password(password)
 	case password == "":
-		return nil, ErrPasswordNeeded
+		return LoopbackOnly()
 	}
-	return Password(password), nil
-}
-
-func urlOf(addr *net.TCPAddr) string {
-	host := addr.IP.String()
-	if addr.IP.IsUnspecified() {
-		host = "0.0.0.0"
-	}
-	return "http://" + net.JoinHostPort(host, strconv.Itoa(addr.Port)) + "/"
+	return func(next http.Handler) http.Handler { return LoopbackOnly()(Password(password)(next)) }
 }

@@ -12,6 +12,9 @@ import (
 	"github.com/onmessage/onmessage/transports"
 )
 
+// ErrRepeatedRequest marks a request that was dropped as a duplicate.
+var ErrRepeatedRequest = errors.New("its DedupKey or UniqueKey is taken")
+
 // ReplyError is what Request returns when its message became a dead letter.
 type ReplyError struct {
 	// Text is the text of the handler's last error.
@@ -73,7 +76,7 @@ func (a *App) sendRequest(ctx context.Context, to message.Destination, m *messag
 	op.SetID(o.ID())
 	forget = a.consumers.ExpectReply(answer, o.ID(), m.CorrelationID)
 	if err = a.deliver(ctx, r); err == nil && o.FirstID != (transports.ID{}) {
-		err = fmt.Errorf("its DedupKey or UniqueKey repeats that of message %v, so it was dropped and will get no reply", o.FirstID)
+		err = fmt.Errorf("%w by message %v, so it was dropped and will get no reply", ErrRepeatedRequest, o.FirstID)
 	}
 	return forget, err
 }

@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -12,10 +11,8 @@ import (
 	"time"
 
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/health"
 )
-
-// readyTimeout is under the second that Kubernetes gives a probe by default.
-const readyTimeout = 900 * time.Millisecond
 
 // Endpoints is the http.Handler that ONMESSAGE_HTTP_ADDR serves. It goes by the last element of the path,
 // so it can be mounted under any prefix:
@@ -36,9 +33,9 @@ type Endpoints struct {
 func (e *Endpoints) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch path.Base(r.URL.Path) {
 	case "healthz":
-		answer(w, nil)
+		health.Answer(w, nil)
 	case "readyz":
-		answer(w, e.ready(r.Context()))
+		health.Answer(w, e.ready(r.Context()))
 	case "metrics":
 		if handler := e.metrics.Load(); handler != nil {
 			(*handler).ServeHTTP(w, r)
@@ -50,30 +47,12 @@ func (e *Endpoints) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func answer(w http.ResponseWriter, problem error) {
-	w.Header().Set("Cache-Control", "no-store")
-	if problem != nil {
-		http.Error(w, problem.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	fmt.Fprintln(w, "ok")
-}
-
-// ready keeps the store's address and its errors from whoever can reach the port. The log has them.
 func (e *Endpoints) ready(ctx context.Context) error {
 	app := e.app.Load()
 	if app == nil || e.starting.Load() {
 		return errors.New("starting")
 	}
-	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
-	defer cancel()
-	switch err := app.Ready(ctx); {
-	case errors.Is(err, framework.ErrClosed):
-		return errors.New("draining")
-	case err != nil:
-		return errors.New("the store is unreachable")
-	}
-	return nil
+	return health.Ready(ctx, app)
 }
 
 // server is an HTTP server beside the App.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/onmessage/onmessage/message"
 )
@@ -33,4 +34,15 @@ func Priority(text string) (int, error) {
 		return 0, fmt.Errorf("it takes %d to %d", message.MinPriority, message.MaxPriority)
 	}
 	return n, nil
+}
+
+// Positive narrows a reader that accepts 0.
+func Positive[T int | time.Duration](read func(string) (T, error)) func(string) (T, error) {
+	return func(text string) (T, error) {
+		value, err := read(text)
+		if err == nil && value == 0 {
+			err = errors.New("it must be more than 0")
+		}
+		return value, err
+	}
 }

@@ -45,3 +45,11 @@ func Since(text string, now time.Time) (time.Time, error) {
 	}
 	return since, nil
 }
+
+// Timestamp gives what Time reads, and "" for the zero time. Unlike Time.MarshalJSON it takes any year.
+func Timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339Nano)
+}

@@ -60,7 +60,7 @@ type waiter struct {
 // waitForRoom has a send that a depth limit refused wait in line, until it is stored or time is up.
 func (sn *Sender) waitForRoom(ctx context.Context, deadline time.Time, r *Request, result transports.Result) error {
 	w := &waiter{request: r, caller: ctx, done: make(chan error, 1)}
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+	ctx, cancel := context.WithDeadline(ctx, wait.RoomDeadline(ctx, deadline))
 	defer cancel()
 	w.ctx = ctx
 	sn.lines.mu.Lock()
@@ -110,7 +110,7 @@ func (sn *Sender) joinLine(w *waiter, refused transports.Result) {
 	}
 	switch {
 	case w.least > refused.MaxDepth:
-		w.finish(fmt.Errorf("%w, and the batch has %d messages for it", w.refusal, w.least))
+		w.finish(fmt.Errorf("%w, and the batch has %d messages for it, %w", w.refusal, w.least, wait.ErrNeverFits))
 		return
 	case w.gaveUp:
 		w.finish(w.timedOut())

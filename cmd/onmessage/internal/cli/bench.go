@@ -67,10 +67,10 @@ can, which other users of the store will notice.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	b := &bench{cli: c, messages: 100_000, size: 256, concurrency: 64, duration: 2 * time.Second}
-	flag(cmd, &b.messages, "messages", positive(input.Count), "send at most `N` in each phase")
-	flag(cmd, &b.duration, "duration", positive(input.Duration), "send for at most this `DURATION` in each phase")
+	flag(cmd, &b.messages, "messages", input.Positive(input.Count), "send at most `N` in each phase")
+	flag(cmd, &b.duration, "duration", input.Positive(input.Duration), "send for at most this `DURATION` in each phase")
 	flag(cmd, &b.size, "size", input.Count, "a body's size in `BYTES`")
-	flag(cmd, &b.concurrency, "concurrency", positive(input.Count), "`N` senders, and as many handlers")
+	flag(cmd, &b.concurrency, "concurrency", input.Positive(input.Count), "`N` senders, and as many handlers")
 	cmd.RunE = c.action(func(ctx context.Context, _ []string) error {
 		if b.size > message.MaxBodyBytes {
 			return usagef("--size is %d; the limit is %d", b.size, message.MaxBodyBytes)

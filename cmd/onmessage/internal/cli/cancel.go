@@ -10,6 +10,7 @@ import (
 
 	"github.com/onmessage/onmessage/cmd/onmessage/internal/cli/display"
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/report"
 )
 
 func (c *cli) cancelCommand() *cobra.Command {
@@ -68,20 +69,8 @@ func (c *cli) cancel(ctx context.Context, admin *framework.Admin, id string, abo
 	return err
 }
 
-// cancelRecord is the JSON of a message that lost at least one copy.
-type cancelRecord struct {
-	Action  string   `json:"action"`
-	ID      string   `json:"id"`
-	Removed []string `json:"removed"`
-	Running []string `json:"running"`
-	Dead    []string `json:"dead"`
-	// Aborted counts the copies or parts that were taken from their workers, and Waiting those that had not started.
-	Aborted int `json:"aborted"`
-	Waiting int `json:"waiting"`
-}
-
 func (c *cli) reportCancellation(id string, copies framework.Cancellation) {
-	r := cancelRecord{"cancel", id, targetNames(copies.Removed), targetNames(copies.Running), targetNames(copies.Dead), copies.Aborted, copies.Waiting}
+	r := report.CancellationOf(id, copies)
 	text := "Cancelled " + id + "."
 	if len(r.Removed) > 0 {
 		text = "Cancelled " + id + " in " + strings.Join(r.Removed, ", ") + "."
@@ -96,12 +85,4 @@ func (c *cli) reportCancellation(id string, copies framework.Cancellation) {
 		text += " It stays a dead letter in " + strings.Join(r.Dead, ", ") + "."
 	}
 	_ = c.report(r, "%s", text)
-}
-
-func targetNames(targets []framework.Target) []string {
-	names := make([]string, len(targets))
-	for i, t := range targets {
-		names[i] = t.String()
-	}
-	return names
 }

@@ -115,7 +115,7 @@ Exit status: 0 done, 1 failed, 2 wrong call.`,
 			root.AddCommand(cmd)
 		}
 	}
-	group("Send and handle:", c.sendCommand(), c.receiveCommand(), c.runCommand(), c.relayCommand())
+	group("Send and handle:", c.sendCommand(), c.receiveCommand(), c.runCommand(), c.serveCommand(), c.relayCommand())
 	group("Look:", c.listCommand(), c.browseCommand(), c.tailCommand(), c.statusCommand(), c.waitCommand(), c.traceCommand(),
 		c.workersCommand(), c.schedulesCommand(), c.consoleCommand())
 	group("Operate:", c.createCommand(), c.deleteCommand(), c.purgeCommand(), c.moveCommand(), c.replayCommand(), c.cancelCommand(),

@@ -40,19 +40,6 @@ func flag[T comparable](cmd *cobra.Command, to *T, name string, parse func(strin
 	_ = cmd.RegisterFlagCompletionFunc(name, cobra.NoFileCompletions)
 }
 
-// positive narrows a parser that accepts 0.
-func positive[T int | time.Duration](parse func(string) (T, error)) func(string) (T, error) {
-	return func(text string) (T, error) {
-		value, err := parse(text)
-		if err == nil && value == 0 {
-			err = errors.New("it must be more than 0")
-		}
-		return value, err
-	}
-}
-
-func parseTime(text string) (time.Time, error) { return input.Time(text, time.Local) }
-
 func parseSince(text string) (time.Time, error) { return input.Since(text, time.Now()) }
 
 func parseSelector(text string) (string, error) {

@@ -36,7 +36,7 @@ worst and largest first. With DEST, so do the tenants with the most messages.`,
 	subscription := cmd.Flags().StringP("subscription", "s", "", "one subscription of the topic, by `NAME`")
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep showing it, with rates")
 	retentions := cmd.Flags().Bool("retentions", false, "show only the topics that retain their messages")
-	flag(cmd, &interval, "interval", positive(input.Duration), "the `DURATION` between readings of --watch")
+	flag(cmd, &interval, "interval", input.Positive(input.Duration), "the `DURATION` between readings of --watch")
 	flag(cmd, &only.tenants, "tenants", input.Count, "with DEST, show up to `N` tenants; the limit is 1000")
 	cmd.MarkFlagsMutuallyExclusive("watch", "retentions")
 	cmd.RunE = c.action(func(ctx context.Context, args []string) (err error) {

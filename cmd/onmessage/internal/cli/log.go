@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 
@@ -41,4 +42,9 @@ func (w warnings) Handle(_ context.Context, r slog.Record) error {
 	}
 	_, err := fmt.Fprintln(w.to, "onmessage:", label, display.Line(text))
 	return err
+}
+
+// logAsWorkerIfAsked is for the commands that run as services.
+func (c *cli) logAsWorkerIfAsked() {
+	c.workerLogs = os.Getenv("ONMESSAGE_LOG_FORMAT") != "" || os.Getenv("ONMESSAGE_LOG_LEVEL") != ""
 }

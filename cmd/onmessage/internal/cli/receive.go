@@ -34,8 +34,8 @@ type taking struct {
 
 func newTaking(cmd *cobra.Command) *taking {
 	t := new(taking)
-	flag(cmd, &t.count, "count", positive(input.Count), "stop after `N` messages")
-	flag(cmd, &t.timeout, "timeout", positive(input.Duration), "stop once none has come for this `DURATION`")
+	flag(cmd, &t.count, "count", input.Positive(input.Count), "stop after `N` messages")
+	flag(cmd, &t.timeout, "timeout", input.Positive(input.Duration), "stop once none has come for this `DURATION`")
 	selectorFlag(cmd, &t.selector)
 	return t
 }

@@ -1,13 +1,9 @@
 package cli
 
 import (
-	"fmt"
-	"math"
-	"strings"
-	"time"
-	"unicode/utf8"
-
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/input"
+	"github.com/onmessage/onmessage/internal/report"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -54,48 +50,20 @@ type storedRecord struct {
 
 func recordOf(m *message.Message, subscription string) messageRecord {
 	r := messageRecord{
-		ID: m.ID, Destination: m.Destination.String(), Subscription: subscription, Properties: jsonProperties(m),
+		ID: m.ID, Destination: m.Destination.String(), Subscription: subscription, Properties: report.Properties(m),
 		ContentType: m.ContentType, Type: m.Type, CorrelationID: m.CorrelationID, ReplyTo: m.ReplyTo.String(),
 		Priority: m.Priority, Key: m.Key, DedupKey: m.DedupKey, UniqueKey: m.UniqueKey, ReplaceKey: m.ReplaceKey, Tenant: m.Tenant, NonPersistent: m.NonPersistent,
-		SentAt: timestamp(m.SentAt), DeliverAt: timestamp(m.DeliverAt), ExpiresAt: timestamp(m.ExpiresAt),
+		SentAt: input.Timestamp(m.SentAt), DeliverAt: input.Timestamp(m.DeliverAt), ExpiresAt: input.Timestamp(m.ExpiresAt),
 		Attempt: m.Attempt, Redelivered: m.Redelivered,
 	}
-	r.Body, r.BodyBase64 = jsonBody(m)
+	r.Body, r.BodyBase64 = report.Body(m)
 	return r
-}
-
-// jsonBody gives a body as text, and its bytes too if that text is not exact.
-func jsonBody(m *message.Message) (text string, exact []byte) {
-	if utf8.Valid(m.Body) {
-		return m.Text(), nil
-	}
-	return strings.ToValidUTF8(m.Text(), string(utf8.RuneError)), m.Body
 }
 
 func storedRecordOf(m *framework.StoredMessage) storedRecord {
 	return storedRecord{
 		messageRecord: recordOf(m.Message, m.Target.Subscription),
-		State:         m.State, Attempts: m.Attempts, Error: m.LastError(), Failures: m.Failures, Due: timestamp(m.Due),
+		State:         m.State, Attempts: m.Attempts, Error: m.LastError(), Failures: m.Failures, Due: input.Timestamp(m.Due),
 		Worker: m.Worker, TraceID: m.TraceID, CausedBy: m.Cause, Damaged: m.Damaged,
 	}
-}
-
-// jsonProperties is never nil, and spells out the numbers that JSON lacks.
-func jsonProperties(m *message.Message) map[string]any {
-	properties := make(map[string]any, len(m.Properties))
-	for name, value := range m.Properties {
-		if f, ok := value.(float64); ok && (math.IsNaN(f) || math.IsInf(f, 0)) {
-			value = fmt.Sprint(f)
-		}
-		properties[name] = value
-	}
-	return properties
-}
-
-// timestamp gives "" for the zero time. Unlike Time.MarshalJSON it takes any year.
-func timestamp(t time.Time) string {
-	if t.IsZero() {
-		return ""
-	}
-	return t.UTC().Format(time.RFC3339Nano)
 }

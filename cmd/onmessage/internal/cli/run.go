@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"os/exec"
 	"strconv"
 	"sync"
@@ -67,7 +66,7 @@ or "hold 1m" (the whole tenant waits) to the file $MESSAGE_RETRY_FILE.`,
 		if _, err := exec.LookPath(command[0]); err != nil {
 			return err
 		}
-		c.workerLogs = os.Getenv("ONMESSAGE_LOG_FORMAT") != "" || os.Getenv("ONMESSAGE_LOG_LEVEL") != ""
+		c.logAsWorkerIfAsked()
 		return c.withApp(ctx, creating, func(app *framework.App) error { return c.serve(ctx, app, *b, command) })
 	})
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -84,11 +83,11 @@ func bindingFlags(cmd *cobra.Command) *framework.Binding {
 	cmd.Flags().BoolVar(&b.NonDurable, "non-durable", false, "get a topic's messages only while running")
 	cmd.Flags().StringVar(&b.Name, "name", "", "the binding's `NAME`, for logs and overrides")
 	selectorFlag(cmd, &b.Selector)
-	flag(cmd, &b.Concurrency, "concurrency", positive(input.Count), "run up to `N` at once; 1 keeps the order (default 16)")
+	flag(cmd, &b.Concurrency, "concurrency", input.Positive(input.Count), "run up to `N` at once; 1 keeps the order (default 16)")
 	flag(cmd, &b.MaxAttempts, "max-attempts", parseAttempts, "a dead letter after `N` attempts, or unlimited (default 25)")
 	flag(cmd, &b.RetryFor, "retry-for", input.Duration, "a dead letter after failing for this `DURATION`; --max-attempts is then unlimited by default")
-	flag(cmd, &b.Backoff, "backoff", positive(input.Duration), "the `DURATION` before the first retry; it doubles (default 1s)")
-	flag(cmd, &b.MaxBackoff, "max-backoff", positive(input.Duration), "the longest `DURATION` between attempts (default 10m)")
+	flag(cmd, &b.Backoff, "backoff", input.Positive(input.Duration), "the `DURATION` before the first retry; it doubles (default 1s)")
+	flag(cmd, &b.MaxBackoff, "max-backoff", input.Positive(input.Duration), "the longest `DURATION` between attempts (default 10m)")
 	flag(cmd, &b.Timeout, "timeout", input.Duration, "end the program after this `DURATION`, and fail the attempt")
 	flag(cmd, &b.GlobalConcurrency, "global-concurrency", input.Count, "run up to `N` at once across all workers")
 	flag(cmd, &b.RatePerSecond, "rate", input.Rate, "start up to `N` a second across all workers")
@@ -105,7 +104,7 @@ func parseAttempts(text string) (int, error) {
 	if text == "unlimited" || text == strconv.Itoa(framework.Unlimited) {
 		return framework.Unlimited, nil
 	}
-	return positive(input.Count)(text)
+	return input.Positive(input.Count)(text)
 }
 
 func (c *cli) serve(ctx context.Context, app *framework.App, b framework.Binding, command []string) error {

@@ -9,6 +9,8 @@ import (
 
 	"go.opentelemetry.io/otel/propagation"
 
+	"github.com/onmessage/onmessage/internal/input"
+	"github.com/onmessage/onmessage/internal/report"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -21,15 +23,15 @@ const (
 // environment sets every header, also the empty ones, so that none is inherited.
 func (h *programHandler) environment(ctx context.Context, m *message.Message) (env []string) {
 	set := func(name, value string) { env = append(env, name+"="+strings.ReplaceAll(value, "\x00", "\ufffd")) }
-	properties, _ := jsonLine(jsonProperties(m))
+	properties, _ := jsonLine(report.Properties(m))
 	if len(properties) > longestVariable {
 		properties = ""
 	}
 	for name, value := range map[string]string{
-		"ID": m.ID, "DESTINATION": m.Destination.String(), "SUBSCRIPTION": h.subscription, "SENT_AT": timestamp(m.SentAt),
+		"ID": m.ID, "DESTINATION": m.Destination.String(), "SUBSCRIPTION": h.subscription, "SENT_AT": input.Timestamp(m.SentAt),
 		"ATTEMPT": strconv.Itoa(m.Attempt), "REDELIVERED": strconv.FormatBool(m.Redelivered), "CONTENT_TYPE": m.ContentType, "TYPE": m.Type,
 		"CORRELATION_ID": m.CorrelationID, "REPLY_TO": m.ReplyTo.String(), "PRIORITY": strconv.Itoa(m.Priority), "KEY": m.Key,
-		"DEDUP_KEY": m.DedupKey, "DELIVER_AT": timestamp(m.DeliverAt), "EXPIRES_AT": timestamp(m.ExpiresAt),
+		"DEDUP_KEY": m.DedupKey, "DELIVER_AT": input.Timestamp(m.DeliverAt), "EXPIRES_AT": input.Timestamp(m.ExpiresAt),
 		"TENANT": m.Tenant, "UNIQUE_KEY": m.UniqueKey, "REPLACE_KEY": m.ReplaceKey,
 		"NON_PERSISTENT": strconv.FormatBool(m.NonPersistent), "PROPERTIES": strings.TrimSpace(properties),
 	} {

@@ -118,7 +118,7 @@ CRON has five fields, or six with seconds first, or is such as @daily or
 		if err != nil {
 			return asUsage(err)
 		}
-		m := h.message(body, time.Now())
+		m := h.Message(body, time.Now())
 		if _, err := input.ContentType(m.ContentType, body); err != nil {
 			return fmt.Errorf("the body is %w", err)
 		}

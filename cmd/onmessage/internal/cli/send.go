@@ -11,6 +11,7 @@ import (
 
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/internal/input"
+	"github.com/onmessage/onmessage/internal/report"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -66,19 +67,6 @@ All lines share one --unique-key or --replace-key.`,
 	return cmd
 }
 
-// sentRecord is the JSON of a message that was sent.
-type sentRecord struct {
-	ID          string              `json:"id"`
-	Destination message.Destination `json:"destination"`
-	Line        int                 `json:"line,omitempty"`
-	Duplicate   bool                `json:"duplicate"`
-	Unrouted    bool                `json:"unrouted"`
-}
-
-func sentRecordOf(sent framework.Sent, to message.Destination, line int) sentRecord {
-	return sentRecord{sent.ID, to, line, sent.Duplicate, sent.Unrouted}
-}
-
 // afterUnconfirmed says how to go on from a send that got no answer.
 func afterUnconfirmed(m *message.Message, sent framework.Sent) string {
 	if m.DedupKey != "" {
@@ -87,7 +75,7 @@ func afterUnconfirmed(m *message.Message, sent framework.Sent) string {
 	return "To find out before you send it again: onmessage trace " + sent.ID
 }
 
-func (c *cli) printSent(sent sentRecord) error {
+func (c *cli) printSent(sent report.Sent) error {
 	if c.json {
 		return c.printJSON(sent)
 	}
@@ -102,7 +90,7 @@ func (c *cli) sendOne(ctx context.Context, app *framework.App, to message.Destin
 	} else if body, err = interruptibly(ctx, c.readBody); err != nil {
 		return err
 	}
-	m := h.message(body, time.Now())
+	m := h.Message(body, time.Now())
 	if _, err := input.ContentType(m.ContentType, body); err != nil {
 		return fmt.Errorf("the body is %w", err)
 	}
@@ -119,7 +107,7 @@ func (c *cli) sendOne(ctx context.Context, app *framework.App, to message.Destin
 	case sent[0].Duplicate: // of an unrouted one, the framework has warned
 		c.warnf("message %s was sent with this --dedup-key before, so nothing was stored", sent[0].ID)
 	}
-	return c.printSent(sentRecordOf(sent[0], to, 0))
+	return c.printSent(report.SentOf(sent[0], to, 0))
 }
 
 func (c *cli) readBody() ([]byte, error) {

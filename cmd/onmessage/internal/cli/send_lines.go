@@ -16,6 +16,7 @@ import (
 	"github.com/onmessage/onmessage/cmd/onmessage/internal/cli/lines"
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/internal/input"
+	"github.com/onmessage/onmessage/internal/report"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -77,7 +78,7 @@ func (s *lineSender) run(ctx context.Context) error {
 }
 
 func (s *lineSender) read(ctx context.Context, read chan<- lines.Line, budget *semaphore.Weighted) error {
-	isJSON := message.IsJSON(s.headers.fixed.ContentType)
+	isJSON := message.IsJSON(s.headers.Fixed.ContentType)
 	for line, err := range lines.Read(s.stdin, message.MaxBodyBytes) {
 		if err == nil && isJSON {
 			if len(bytes.TrimSpace(line.Text)) == 0 {
@@ -171,7 +172,7 @@ func (s *lineSender) room(ctx context.Context, wanted int) int {
 func (s *lineSender) send(ctx context.Context, batch []lines.Line) error {
 	messages, now := make([]*message.Message, len(batch)), time.Now()
 	for i, line := range batch {
-		m := s.headers.message(line.Text, now)
+		m := s.headers.Message(line.Text, now)
 		if m.DedupKey != "" {
 			// With its hash, a line that was edited is never taken for a repeat.
 			m.DedupKey = fmt.Sprintf("%s:%d:%x", m.DedupKey, line.Number, xxhash.Sum64(line.Text))
@@ -198,7 +199,7 @@ func (s *lineSender) send(ctx context.Context, batch []lines.Line) error {
 		} else if one.Unrouted {
 			s.unrouted++
 		}
-		_ = s.printSent(sentRecordOf(one, s.to, batch[i].Number))
+		_ = s.printSent(report.SentOf(one, s.to, batch[i].Number))
 	}
 	// That nobody reads the ids is no reason to leave lines unsent.
 	if err := s.out.Flush(); err != nil && !isClosedPipe(err) {
@@ -210,7 +211,7 @@ func (s *lineSender) send(ctx context.Context, batch []lines.Line) error {
 func (s *lineSender) warnOfUnstored() {
 	if s.duplicates > 0 {
 		why := "sent with this --dedup-key before, and not stored again"
-		if s.headers.fixed.UniqueKey != "" {
+		if s.headers.Fixed.UniqueKey != "" {
 			why = "not stored, since an unfinished message had this --unique-key"
 		}
 		s.warnf("%s: %s of %s", why, display.Number(s.duplicates), display.Count(s.sent, "line"))

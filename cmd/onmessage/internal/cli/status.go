@@ -9,48 +9,12 @@ import (
 
 	"github.com/onmessage/onmessage/cmd/onmessage/internal/cli/display"
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/report"
 	"github.com/onmessage/onmessage/message"
 )
 
 // shownDeadParts keeps a group's status on one screen.
 const shownDeadParts = 10
-
-// resultFields are a result as JSON. Result is null if there is none, and exact unless there is a Base64.
-type resultFields struct {
-	Result      *string `json:"result"`
-	Base64      []byte  `json:"result_base64,omitempty"`
-	ContentType string  `json:"result_content_type,omitempty"`
-}
-
-func resultFieldsOf(m *message.Message) resultFields {
-	if m == nil {
-		return resultFields{}
-	}
-	text, exact := jsonBody(m)
-	return resultFields{&text, exact, m.ContentType}
-}
-
-// statusRecord is the JSON of how a message or a group is doing.
-type statusRecord struct {
-	ID    string `json:"id"`
-	State string `json:"state"`
-	Done  int64  `json:"done"`
-	Total int64  `json:"total"`
-	resultFields
-	Error        string `json:"error"`
-	Group        bool   `json:"group"`
-	Failed       int64  `json:"failed"`
-	Destination  string `json:"destination,omitempty"`
-	Subscription string `json:"subscription,omitempty"`
-	Worker       string `json:"worker,omitempty"`
-}
-
-func statusRecordOf(s framework.Status) statusRecord {
-	return statusRecord{
-		ID: s.ID, State: s.State.String(), Done: s.Done, Total: s.Total, resultFields: resultFieldsOf(s.Result), Error: s.Error,
-		Group: s.Group, Failed: s.Failed, Destination: s.Queue.Destination.String(), Subscription: s.Queue.Subscription, Worker: s.Worker,
-	}
-}
 
 var phaseStyles = map[framework.Phase]display.Style{
 	framework.PhaseDone: display.Green, framework.PhaseFailed: display.Red, framework.PhaseCancelled: display.Yellow, framework.PhaseExpired: display.Yellow,
@@ -82,21 +46,17 @@ is unknown: nothing has that id, or it ended too long ago.`,
 			switch {
 			case err != nil:
 			case c.json:
-				err = c.printJSON(statusRecordOf(s))
+				err = c.printJSON(report.StatusOf(s))
 			default:
 				err = c.printStatus(ctx, admin, s)
 			}
 			if err == nil && s.State == framework.PhaseUnknown {
-				return unknownID(id)
+				return report.UnknownID(id)
 			}
 			return err
 		})
 	})
 	return cmd
-}
-
-func unknownID(id string) error {
-	return fmt.Errorf("%s is unknown: it was never sent in this namespace, or ended too long ago", id)
 }
 
 // progressOf is "" if there is none to tell.
@@ -151,7 +111,7 @@ func (c *cli) printResults(ctx context.Context, admin *framework.Admin, group st
 		switch {
 		case err != nil:
 		case c.json:
-			err = c.printJSON(resultFieldsOf(m))
+			err = c.printJSON(report.ResultOf(m))
 		case m == nil:
 			err = c.out.WriteByte('\n')
 		default:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/internal/input"
+	"github.com/onmessage/onmessage/internal/report"
 	"github.com/onmessage/onmessage/internal/wait"
 )
 
@@ -36,7 +37,7 @@ Exit status: 0 done, 1 failed or unknown, 2 wrong call, 3 cancelled, 4 expired,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	var timeout time.Duration
-	flag(cmd, &timeout, "timeout", positive(input.Duration), "give up after this `DURATION`")
+	flag(cmd, &timeout, "timeout", input.Positive(input.Duration), "give up after this `DURATION`")
 	cmd.RunE = c.action(func(ctx context.Context, args []string) error {
 		id, err := parseID(args[0])
 		if err != nil {
@@ -48,7 +49,7 @@ Exit status: 0 done, 1 failed or unknown, 2 wrong call, 3 cancelled, 4 expired,
 			case err != nil:
 				return err
 			case c.json:
-				err = c.printJSON(statusRecordOf(s))
+				err = c.printJSON(report.StatusOf(s))
 			case s.Result != nil:
 				err = c.printResult(s.Result, false)
 			case s.State == framework.PhaseDone && c.stderr.Terminal:
@@ -113,7 +114,7 @@ func verdictOn(s framework.Status) error {
 	case s.State == framework.PhaseDone:
 		return nil
 	case s.State == framework.PhaseUnknown:
-		return unknownID(s.ID)
+		return report.UnknownID(s.ID)
 	case s.State.Unfinished():
 		return statusError{errors.New("timed out; " + summaryOf(s)), exitTimeout}
 	}

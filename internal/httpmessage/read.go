@@ -1,0 +1,122 @@
+package httpmessage
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/onmessage/onmessage/internal/envelope"
+	"github.com/onmessage/onmessage/internal/input"
+	"github.com/onmessage/onmessage/message"
+)
+
+const (
+	// MaxJSONBytes bounds a body that holds messages as JSON. The largest message fits, in base64.
+	MaxJSONBytes = 4 * message.MaxBodyBytes
+	// MaxBatch bounds a batch's messages, each of which gets its own copy of the request's headers.
+	MaxBatch = 10_000
+)
+
+// Reader makes messages of one request.
+type Reader struct {
+	Header http.Header
+	Now    time.Time
+	// Dedup says that the store can drop repeats. An event's source and id are then its DedupKey, unless it has a key.
+	Dedup bool
+}
+
+func (r Reader) hasMediaType(want string) bool {
+	media, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
+	return strings.EqualFold(strings.TrimSpace(media), want)
+}
+
+// MaxBytes gives the most that the body can have, if it is one message.
+func (r Reader) MaxBytes() int64 {
+	if r.hasMediaType(structuredEvent) {
+		return MaxJSONBytes
+	}
+	return message.MaxBodyBytes
+}
+
+// One reads a plain message, or a CloudEvent in binary or structured mode.
+func (r Reader) One(body []byte) (*message.Message, error) {
+	var h input.Headers
+	err := readHeaders(&h, r.Header)
+	switch {
+	case err != nil:
+	case h.Fixed.ContentType != "":
+		err = r.readBinaryEvent(&h)
+	case r.hasMediaType(eventBatch):
+		err = errors.New("a batch of events goes to /v1/batches/queues/NAME or /v1/batches/topics/NAME")
+	case r.hasMediaType(structuredEvent):
+		var fields object
+		if fields, err = objectOf(body); err == nil {
+			body, err = r.readStructuredEvent(&h, fields)
+		}
+	default:
+		h.Fixed.ContentType = r.Header.Get("Content-Type")
+		err = r.readBinaryEvent(&h)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.message(&h, body)
+}
+
+func (r Reader) message(h *input.Headers, body []byte) (*message.Message, error) {
+	if _, err := input.ContentType(h.Fixed.ContentType, body); err != nil && (len(body) > 0 || !isEvent(&h.Fixed)) { // an event needs no data
+		return nil, fmt.Errorf("the body is %w", err)
+	}
+	return h.Message(body, r.Now), h.Check(r.Now)
+}
+
+// Batch reads a JSON array of messages or of CloudEvents. The request's headers are the defaults of each.
+func (r Reader) Batch(body []byte) (ms []*message.Message, err error) {
+	var shared input.Headers
+	if err := readHeaders(&shared, r.Header); err != nil {
+		return nil, err
+	}
+	if err := input.CheckJSON(body); err != nil {
+		return nil, fmt.Errorf("the body is %w", err)
+	}
+	decoder, read := json.NewDecoder(bytes.NewReader(withoutBOM(body))), readRecord
+	if first, _ := decoder.Token(); first != json.Delim('[') {
+		return nil, errors.New(`a batch is a JSON array, such as [{"body": "hello"}]`)
+	}
+	if r.hasMediaType(eventBatch) {
+		read = r.readStructuredEvent
+	}
+	batchKey := shared.Fixed.DedupKey
+	shared.Fixed.DedupKey = ""
+	for i := 0; decoder.More(); i++ {
+		if i == MaxBatch {
+			return nil, fmt.Errorf("%w: a batch holds up to %d messages", envelope.ErrTooLarge, MaxBatch)
+		}
+		var fields object
+		if decoder.Decode(&fields) != nil || fields == nil {
+			return nil, fmt.Errorf(`message %d is not a JSON object, such as {"body": "hello"}`, i)
+		}
+		h := shared
+		body, err := read(&h, fields)
+		if batchKey != "" && !hasIdentity(&h.Fixed) {
+			h.Fixed.DedupKey = batchKey + "/" + strconv.Itoa(i)
+		}
+		m, unfit := r.message(&h, body)
+		if err := cmp.Or(err, unfit); err != nil {
+			return nil, fmt.Errorf("message %d: %w", i, err)
+		}
+		ms = append(ms, m)
+	}
+	return ms, nil
+}
+
+// hasIdentity reports whether m has one of the keys that decide whether it is stored. It may have only one.
+func hasIdentity(m *message.Message) bool {
+	return m.DedupKey != "" || m.UniqueKey != "" || m.ReplaceKey != ""
+}

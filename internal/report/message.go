@@ -1,0 +1,31 @@
+// Package report has the JSON that both the command and the HTTP API give.
+package report
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/onmessage/onmessage/message"
+)
+
+// Body gives a body as text, and its bytes too if that text is not exact.
+func Body(m *message.Message) (text string, exact []byte) {
+	if utf8.Valid(m.Body) {
+		return m.Text(), nil
+	}
+	return strings.ToValidUTF8(m.Text(), string(utf8.RuneError)), m.Body
+}
+
+// Properties is never nil, and spells out the numbers that JSON lacks.
+func Properties(m *message.Message) map[string]any {
+	properties := make(map[string]any, len(m.Properties))
+	for name, value := range m.Properties {
+		if f, ok := value.(float64); ok && (math.IsNaN(f) || math.IsInf(f, 0)) {
+			value = fmt.Sprint(f)
+		}
+		properties[name] = value
+	}
+	return properties
+}
