@@ -32,6 +32,11 @@ type (
 	Bulk          = admin.Bulk
 	Preview       = admin.Preview
 	Cancellation  = admin.Cancellation
+
+	ExportOptions = admin.ExportOptions
+	Exported      = admin.Exported
+	ImportOptions = admin.ImportOptions
+	Imported      = admin.Imported
 )
 
 // The constants of package admin.
@@ -61,6 +66,7 @@ var (
 	ErrRunning     = admin.ErrRunning
 	ErrNoSelection = admin.ErrNoSelection
 	ErrChanged     = admin.ErrChanged
+	ErrCutShort    = admin.ErrCutShort
 )
 
 // CauseOf is admin.CauseOf.

@@ -77,6 +77,8 @@ type Append struct {
 	// DedupKeys is nil, or has one key for each entry, empty for none. A key already names its destination.
 	// An entry whose key is remembered, or came earlier in the batch, is dropped, and the window is not renewed.
 	DedupKeys []string
+	// Dead, with Administration, adds the entries as dead letters, which hold no key. Each must have a State.
+	Dead bool
 }
 
 // Forget frees a dedup key before its window ends, if it is still remembered for the message with this ID.

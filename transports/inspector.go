@@ -42,6 +42,13 @@ type Inspector interface {
 	// Samples gives a queue's samples from since on, oldest first.
 	Samples(ctx context.Context, q Queue, since time.Time) ([][]byte, error)
 
+	// Memos calls visit with each of the namespace's memos of one kind, once, in the order of CompareMemos, until it
+	// fails. It is no snapshot, and its memory does not grow with their number.
+	Memos(ctx context.Context, kind MemoKind, visit func(Memo) error) error
+
+	// AddMemos stores those that do not exist and have not expired. A Durable commit in their shard then covers them.
+	AddMemos(ctx context.Context, kind MemoKind, memos []Memo) error
+
 	// RaiseFormat marks the store as holding format 2, which a release that reads only format 1 refuses from then on.
 	// The caller has made sure that no such worker is live.
 	RaiseFormat(ctx context.Context) error

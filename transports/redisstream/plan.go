@@ -89,6 +89,7 @@ type plannedAppend struct {
 	Queues []string `json:"queues"`
 	Plain  bool     `json:"plain,omitempty"`
 	Bodies bool     `json:"bodies,omitempty"`
+	Dead   bool     `json:"dead,omitempty"`
 	// Tenants and Unique say that some entry has a tenant, or a unique key.
 	Tenants bool `json:"tenants,omitempty"`
 	Unique  bool `json:"unique,omitempty"`
@@ -262,7 +263,7 @@ func (e *encoder) addPlainEntries(entries []transports.Entry) {
 }
 
 func (e *encoder) addAppend(a *transports.Append) {
-	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: isPlainAppend(a)}
+	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: isPlainAppend(a), Dead: a.Dead}
 	planned.Time, planned.Span = idTimes(a.Entries)
 	shard := e.keys.shard(a.Shard)
 	for i, q := range a.Queues {
@@ -313,6 +314,9 @@ func (e *encoder) addEntry(a *transports.Append, i int, shard string) {
 		entry = &transports.Entry{ID: entry.ID} // only its dedup key is kept
 	}
 	e.addRecord(entry, bodyName, len(a.Entries)-i)
+	if a.Dead { // it joins no lane, and waits for no time
+		entry, unique = &transports.Entry{}, ""
+	}
 	e.args = append(e.args, rank, entry.Key, optional(entry.Due), optional(entry.Expires), state, bodyKey, dedupKey, unique)
 }
 

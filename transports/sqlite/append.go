@@ -28,6 +28,7 @@ type newEntry struct {
 	bodyID int64
 	// holdsKey says that it gets its UniqueKey.
 	holdsKey bool
+	dead     bool
 }
 
 // planAppends drops duplicates, stores shared bodies, and sorts the entries by queue.
@@ -57,7 +58,7 @@ func (tx *txn) planAppends(b *transports.Batch) (arrivals []*arrival, result tra
 					takers, first = nil, id
 				}
 			}
-			if e.UniqueKey != "" {
+			if e.UniqueKey != "" && !a.Dead {
 				takers = slices.DeleteFunc(slices.Clone(takers), func(target *arrival) bool {
 					holder, refused := target.claimKey(e, &result)
 					if refused {
@@ -74,7 +75,7 @@ func (tx *txn) planAppends(b *transports.Batch) (arrivals []*arrival, result tra
 			}
 			bodyID := tx.shareBody(e.Body, len(takers))
 			for _, target := range takers {
-				target.entries = append(target.entries, newEntry{Entry: e, bodyID: bodyID})
+				target.entries = append(target.entries, newEntry{Entry: e, bodyID: bodyID, dead: a.Dead})
 			}
 		}
 	}
@@ -100,6 +101,10 @@ func (q *queue) append(entries []newEntry) {
 	var expiries []driver.Value
 	for i, e := range entries {
 		p := place{rankOf(e.Priority), seqs[i]}
+		if e.dead {
+			spans[i] = span{status: transports.Dead, rank: p.rank, first: p.seq, last: p.seq}
+			continue
+		}
 		if spans[i] = q.waiting(p, e.Tenant, e.Due, behind[i]); e.Tenant != "" {
 			q.tenant(e.Tenant).unfinished++
 		}

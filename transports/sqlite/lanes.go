@@ -15,7 +15,7 @@ func (q *queue) joinLanes(entries []newEntry, seqs []int64) (behind []bool) {
 	busy := map[string]bool{}
 	id := driver.Value(q.id)
 	for i, e := range entries {
-		if e.Key == "" {
+		if e.Key == "" || e.dead {
 			continue
 		}
 		key := driver.Value(e.Key)

@@ -34,7 +34,7 @@ func Run(t *testing.T, open Opener) {
 	require.NoError(t, probe.Close())
 
 	checks := slices.Concat(queueChecks, orderChecks, batchChecks, leaseChecks, limitChecks, tenantChecks, scanChecks,
-		inspectorChecks, journalChecks, modelChecks)
+		inspectorChecks, memoChecks, journalChecks, modelChecks)
 	if !features.Has(transports.Routing) {
 		checks = append(checks, check{"the store copies a topic to its subscriptions", 0, nativeTopics})
 	}

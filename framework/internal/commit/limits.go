@@ -90,6 +90,11 @@ func (cm *Committer) CommitBy(ctx context.Context, deadline time.Time, c *Change
 	for _, o := range c.Sends {
 		size += o.size()
 	}
+	for _, a := range c.Appends {
+		for i := range a.Entries {
+			size += len(a.Entries[i].Head) + len(a.Entries[i].Body)
+		}
+	}
 	var cancel context.CancelFunc
 	if size < longUpload {
 		ctx, cancel = context.WithDeadline(ctx, deadline)

@@ -37,11 +37,13 @@ type Marker struct {
 	version string
 	renewed time.Time
 	Marks   map[string]struct{}
+	// Turn is how long a turn lasts. TTL, if not 0, has the record vanish that long after it was last written.
+	Turn, TTL time.Duration
 }
 
 // NewMarker touches no store. holder must be used by no other forwarder.
 func (cm *Committer) NewMarker(key transports.RecordKey, holder string) *Marker {
-	return &Marker{commits: cm, key: key, holder: holder, Marks: map[string]struct{}{}}
+	return &Marker{commits: cm, key: key, holder: holder, Marks: map[string]struct{}{}, Turn: cm.Lease}
 }
 
 // KeepsMarkers reports whether the store can write a record in the same commit as messages.
@@ -74,16 +76,16 @@ func (mk *Marker) Claim(ctx context.Context) error {
 	}
 	c := new(Change)
 	c.Durable = len(left) > 0 // the commit that they stand for may not have reached the replicas
-	if _, err = mk.write(ctx, c, records[0].Version, left, cm.Lease); errors.Is(err, ErrNoTurn) {
+	if _, err = mk.write(ctx, c, records[0].Version, left, mk.Turn); errors.Is(err, ErrNoTurn) {
 		return ErrBusy
 	}
 	return err
 }
 
-// Renew makes the turn last another lease, if a quarter of it has passed.
+// Renew makes the turn begin anew, if a quarter of it has passed.
 func (mk *Marker) Renew(ctx context.Context) (err error) {
-	if mk.version != "" && time.Since(mk.renewed) >= mk.commits.Lease/4 {
-		_, err = mk.write(ctx, new(Change), mk.version, nil, mk.commits.Lease)
+	if mk.version != "" && time.Since(mk.renewed) >= mk.Turn/4 {
+		_, err = mk.write(ctx, new(Change), mk.version, nil, mk.Turn)
 	}
 	return err
 }
@@ -102,13 +104,18 @@ func (mk *Marker) Release(ctx context.Context) error {
 
 // Store commits sends and their marks, within depth limits.
 func (mk *Marker) Store(ctx context.Context, sends []*Outgoing, marks []string) (transports.Result, error) {
-	if !mk.HasTurn() {
-		return transports.Result{}, ErrNoTurn
-	}
 	c := &Change{Sends: sends}
 	c.Admit = true
 	c.forgottenAtSource()
-	return mk.write(ctx, c, mk.version, marks, mk.commits.Lease)
+	return mk.Commit(ctx, c, marks...)
+}
+
+// Commit commits c together with marks.
+func (mk *Marker) Commit(ctx context.Context, c *Change, marks ...string) (transports.Result, error) {
+	if !mk.HasTurn() {
+		return transports.Result{}, ErrNoTurn
+	}
+	return mk.write(ctx, c, mk.version, marks, mk.Turn)
 }
 
 // forgottenAtSource has the store keep c's sends through a crash, since their source is about to delete them.
@@ -123,7 +130,7 @@ func (mk *Marker) write(ctx context.Context, c *Change, version string, added []
 		if turn > 0 || len(mk.Marks) > 0 {
 			value = encodeMarker(mk.holder, cm.Store.Now().Add(turn).UnixMilli(), slices.AppendSeq(slices.Clip(added), maps.Keys(mk.Marks)))
 		}
-		c.Replace(mk.key, version, value, 0)
+		c.Replace(mk.key, version, value, mk.TTL)
 	}
 	result, err := cm.CommitBy(ctx, now.Add(cm.Lease), c)
 	switch {
@@ -135,7 +142,7 @@ func (mk *Marker) write(ctx context.Context, c *Change, version string, added []
 			mk.Marks[mark] = struct{}{}
 		}
 		if cm.KeepsMarkers() {
-			mk.version, mk.renewed = c.Puts[0].Version, now
+			mk.version, mk.renewed = c.Puts[len(c.Puts)-1].Version, now
 		}
 	}
 	return result, err

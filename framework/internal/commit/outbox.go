@@ -88,7 +88,7 @@ func (cm *Committer) ForwardLoaded(ctx context.Context, outbox transports.Queue,
 		}
 	}
 	for shard, sends := range byShard {
-		if err := cm.forwardTo(ctx, transports.RecordKey{Shard: shard, Name: "forwarded/" + outbox.String()}, sends); err != nil {
+		if err := cm.forwardTo(ctx, forwardedKey(shard, outbox), sends); err != nil {
 			return err
 		}
 	}
@@ -104,11 +104,9 @@ type forwarded struct {
 // since the commit that put them there may not have reached the target's replicas.
 func (cm *Committer) forwardTo(ctx context.Context, mark transports.RecordKey, sends []forwarded) error {
 	return cm.UpdateRecord(ctx, mark, markAge, func(old []byte, c *Change) ([]byte, error) {
-		var last transports.Position
-		if len(old) > 0 {
-			if _, err := fmt.Sscan(string(old), &last.Major, &last.Minor); err != nil {
-				return nil, fmt.Errorf("record %q is damaged: %w", mark.Name, err)
-			}
+		last, err := lastForwarded(mark, old)
+		if err != nil {
+			return nil, err
 		}
 		for _, f := range sends {
 			if f.position.Compare(last) > 0 {
@@ -118,6 +116,50 @@ func (cm *Committer) forwardTo(ctx context.Context, mark transports.RecordKey, s
 		c.forgottenAtSource()
 		return fmt.Append(nil, last.Major, last.Minor), nil
 	})
+}
+
+func forwardedKey(target transports.Shard, outbox transports.Queue) transports.RecordKey {
+	return transports.RecordKey{Shard: target, Name: "forwarded/" + outbox.String()}
+}
+
+func lastForwarded(mark transports.RecordKey, value []byte) (last transports.Position, err error) {
+	if len(value) > 0 {
+		if _, err := fmt.Sscan(string(value), &last.Major, &last.Minor); err != nil {
+			return last, fmt.Errorf("record %q is damaged: %w", mark.Name, err)
+		}
+	}
+	return last, nil
+}
+
+// Unforwarded gives the entries of an outbox that are wanted and that their targets have not taken yet.
+// wanted gets nil for one that cannot be read.
+func Unforwarded(ctx context.Context, store transports.Transport, outbox transports.Queue, entries []*transports.Stored,
+	wanted func(*Outgoing) bool,
+) (left []*transports.Stored, err error) {
+	taken := map[transports.Shard]transports.Position{}
+	for _, stored := range entries {
+		o, damage := unwrapFromOutbox(stored)
+		if damage != nil {
+			if wanted(nil) {
+				left = append(left, stored)
+			}
+			continue
+		}
+		if _, known := taken[o.Shard]; !known {
+			mark := forwardedKey(o.Shard, outbox)
+			records, err := store.Records(ctx, mark)
+			if err == nil {
+				taken[o.Shard], err = lastForwarded(mark, records[0].Value)
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+		if stored.Position.Compare(taken[o.Shard]) > 0 && wanted(o) {
+			left = append(left, stored)
+		}
+	}
+	return left, nil
 }
 
 // AwaitForwarded waits until those of sends that went into an outbox have left it. They are safe either way,

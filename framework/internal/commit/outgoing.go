@@ -143,6 +143,11 @@ func (cm *Committer) CheckFormat(ctx context.Context, o *Outgoing) error {
 	if o.Entry.Tenant == "" && o.Entry.UniqueKey == "" && !o.part {
 		return nil
 	}
+	return cm.NeedFormat2(ctx)
+}
+
+// NeedFormat2 is CheckFormat for what is known to need it.
+func (cm *Committer) NeedFormat2(ctx context.Context) error {
 	if err := cm.RaiseFormat(ctx); err != nil {
 		return fmt.Errorf("a group, or a message with a Tenant, UniqueKey or ReplaceKey, cannot be stored yet: %w", err)
 	}

@@ -140,6 +140,10 @@ local function appendTo(q, meta, append, places)
       end
     end
   end
+  if append.dead then
+    addAll(q .. 'dead', ready)
+    ready, refs = {}, {}
+  end
   if #entries > 0 then
     bulk('HSET', q .. 'entries', entries)
     bulk('HSET', q .. 'states', states)

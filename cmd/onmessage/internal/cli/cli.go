@@ -119,7 +119,7 @@ Exit status: 0 done, 1 failed, 2 wrong call.`,
 	group("Look:", c.listCommand(), c.browseCommand(), c.tailCommand(), c.statusCommand(), c.waitCommand(), c.traceCommand(),
 		c.workersCommand(), c.schedulesCommand(), c.consoleCommand())
 	group("Operate:", c.createCommand(), c.deleteCommand(), c.purgeCommand(), c.moveCommand(), c.replayCommand(), c.cancelCommand(),
-		c.pauseCommand(), c.resumeCommand(), c.deadCommand())
+		c.pauseCommand(), c.resumeCommand(), c.deadCommand(), c.exportCommand(), c.importCommand())
 	group("Check:", c.doctorCommand(), c.benchCommand())
 	return root
 }

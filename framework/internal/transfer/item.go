@@ -1,0 +1,194 @@
+package transfer
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/onmessage/onmessage/framework/internal/codec"
+	"github.com/onmessage/onmessage/framework/internal/commit"
+	"github.com/onmessage/onmessage/framework/internal/role"
+	"github.com/onmessage/onmessage/internal/envelope"
+	"github.com/onmessage/onmessage/internal/input"
+	"github.com/onmessage/onmessage/internal/wire"
+	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/selector"
+	"github.com/onmessage/onmessage/transports"
+)
+
+// kindSend is a message with no id, which is sent as a program would send it.
+const kindSend = "send"
+
+// item is a line that has been checked and encoded. Its kind says which of the last four fields it has.
+type item struct {
+	kind string
+	// number is that of its line, and index its place in its chunk.
+	number, index int
+	shard         transports.Shard
+	print         print
+	size          int
+
+	placed
+	send        *commit.Outgoing
+	memo        *transports.Memo
+	declaration *declaration
+}
+
+// declaration is of placed.queue, or of a retention.
+type declaration struct {
+	settings
+	retain time.Duration
+}
+
+// parser makes items of lines.
+type parser struct {
+	commits *commit.Committer
+	names   names
+	// chain is the print of all sends so far.
+	chain   print
+	scratch []byte
+	// salt is the print of the latest queue.
+	salted transports.Queue
+	salt   print
+}
+
+func (p *parser) parse(l *line, it *item) (err error) {
+	switch it.kind = l.Kind; l.Kind {
+	case "", kindMessage:
+		if l.settings != (settings{}) || l.memoFields != (memoFields{}) || l.frame != (frame{}) {
+			return errors.New(`it has a field that belongs to another "kind" of record than a message`)
+		} else if l.ID == "" {
+			return p.parseSend(l, it)
+		}
+		if it.placed, err = l.place(&p.names); err != nil {
+			return err
+		} else if it.queue != p.salted {
+			p.salted, p.salt = it.queue, saltOf(it.queue)
+		}
+		it.kind, it.shard, it.print, it.size = kindMessage, it.queue.Shard(), printOfMessage(p.salt, it.entry.ID), len(it.entry.Head)+len(it.entry.Body)
+		return nil
+	case kindQueue, kindRetention:
+		return p.parseDeclaration(l, it)
+	case kindRecord, kindDedup:
+		return parseMemo(l, it)
+	}
+	return fmt.Errorf(`"kind" is %.40q; leave it out for a message`, l.Kind)
+}
+
+func saltOf(q transports.Queue) print { return printOf([]byte(q.String())) }
+
+// printOfMessage tells a message by its queue and id.
+func printOfMessage(salt print, id transports.ID) (p print) {
+	subtle.XORBytes(p[:], salt[:], id[:])
+	return p
+}
+
+func (p *parser) parseSend(l *line, it *item) error {
+	if l.Queue != "" || !reflect.ValueOf(&l.standing).Elem().IsZero() {
+		fields, _ := json.Marshal(&line{Queue: l.Queue, standing: l.standing}) // it has just been read
+		return fmt.Errorf(`a message with no "id" is sent anew, and cannot have %.200s`, fields)
+	}
+	to, err := p.names.destination(l.Destination)
+	if err != nil {
+		return err
+	}
+	m := l.message()
+	if m.Body, err = l.body(); err != nil {
+		return err
+	}
+	if m.ContentType == "" && l.Body.isJSON && l.BodyBase64 == nil {
+		m.ContentType = message.ContentTypeJSON
+	} else if m.ContentType, err = input.ContentType(m.ContentType, m.Body); err != nil {
+		return fmt.Errorf("the body is %w", err)
+	}
+	it.send = new(commit.Outgoing)
+	if err := p.commits.Encode(it.send, to, &m, envelope.Extras{Carrier: l.Trace}, false); err != nil {
+		return err
+	}
+	it.kind, it.shard, it.size = kindSend, it.send.Shard, len(it.send.Entry.Head)+len(m.Body)
+	p.extendChain(it.send.Entry.Head, to, &m, l.Trace)
+	it.print = p.chain
+	return nil
+}
+
+// extendChain adds what a send means, however it was spelled. A head has its maps in no fixed order.
+func (p *parser) extendChain(head []byte, to message.Destination, m *message.Message, trace map[string]string) {
+	b := append(p.scratch[:0], p.chain[:]...)
+	if properties := m.Properties; len(properties) > 1 || len(trace) > 1 {
+		m.Properties = nil
+		b, _ = envelope.AppendHead(b, to, m, envelope.Extras{}) // it has been checked
+		for _, name := range slices.Sorted(maps.Keys(properties)) {
+			b = fmt.Appendf(wire.AppendField(b, name), "%T%#[1]v", properties[name])
+		}
+		for _, name := range slices.Sorted(maps.Keys(trace)) {
+			b = wire.AppendField(wire.AppendField(b, name), trace[name])
+		}
+	} else {
+		b = append(b, head...)
+	}
+	p.scratch = binary.BigEndian.AppendUint32(append(b, m.Body...), uint32(len(m.Body)))
+	sum := sha256.Sum256(p.scratch)
+	p.chain = print(sum[:])
+}
+
+func (p *parser) parseDeclaration(l *line, it *item) (err error) {
+	it.declaration = &declaration{settings: l.settings}
+	if l.Kind == kindRetention {
+		if it.declaration.retain, err = time.ParseDuration(l.Retain); err != nil || it.declaration.retain <= 0 || !l.Topic.IsTopic() {
+			return errors.New(`a retention needs a "topic" such as "topic:orders", and a time to "retain" such as "24h"`)
+		}
+		it.queue.Destination = l.Topic
+	} else if it.queue, err = p.names.queue(l.Queue); err != nil {
+		return err
+	} else if !role.IsListed(it.queue) {
+		return fmt.Errorf("%v is the framework's own, and has no settings", it.queue)
+	} else if l.MaxDepth < 0 {
+		return fmt.Errorf(`"max_depth" is %d; it cannot be negative`, l.MaxDepth)
+	} else if l.Selector != "" && it.queue.Subscription == "" {
+		return errors.New("a stored selector belongs to a subscription")
+	} else if _, err := selector.Compile(l.Selector); err != nil {
+		return err
+	}
+	it.shard, it.print, it.size = it.queue.Shard(), printOf([]byte(l.Kind), fmt.Append(nil, it.queue, l.settings)), len(l.Selector)
+	return nil
+}
+
+func parseMemo(l *line, it *item) (err error) {
+	m := &transports.Memo{Key: transports.RecordKey{Name: string(l.Name)}, Expires: codec.StoreMillis(l.Until)}
+	revision := l.Revision
+	if l.Kind == kindDedup {
+		owner, ownerErr := ownerOfDedupKey(m.Key.Name)
+		id, idErr := transports.ParseID(l.ID)
+		if ownerErr != nil || idErr != nil || m.Expires == 0 {
+			return errors.New(`a dedup key needs a "name" such as "queue:orders|KEY", the "id" of its message, and a time "until"`)
+		}
+		m.Key.Shard, m.Value, revision = owner.Shard(), id[:], id.String()
+	} else {
+		shard, shardErr := strconv.ParseUint(l.Shard, 16, 24)
+		m.Key.Shard, m.Version = transports.Shard(shard), revision
+		if m.Value, err = l.body(); err != nil {
+			return err
+		} else if shardErr != nil || revision == "" || !everything.hasRecord(m.Key) || !isRecordName(m.Key.Name) {
+			return errors.New(`a record needs the "name", "shard" and "revision" that export gave it`)
+		}
+	}
+	it.memo, it.shard, it.size = m, m.Key.Shard, len(m.Key.Name)+len(m.Value)
+	it.print = printOf([]byte(l.Kind), []byte(m.Key.Shard.String()), []byte(revision), []byte(m.Key.Name))
+	return nil
+}
+
+// isRecordName keeps out the characters that a store builds its keys with.
+func isRecordName(name string) bool {
+	_, rest, found := strings.Cut(name, "/")
+	return !found || message.ValidateName("record", rest) == nil
+}

@@ -1,0 +1,137 @@
+// Package transfer writes what a store holds as JSON Lines, and stores what such lines describe. docs/moving.md has
+// the format.
+package transfer
+
+import (
+	"time"
+
+	"github.com/onmessage/onmessage/message"
+)
+
+// formatVersion is that of the lines, and has nothing to do with a store's format.
+const formatVersion = 1
+
+// The kinds of line. One with no kind is a message.
+const (
+	kindExport    = "export"
+	kindQueue     = "queue"
+	kindRetention = "retention"
+	kindRecord    = "record"
+	kindDedup     = "dedup"
+	kindMessage   = "message"
+	kindEnd       = "end"
+)
+
+// line has the fields of every kind.
+type line struct {
+	Kind string `json:"kind,omitzero"`
+	ID   string `json:"id,omitzero"`
+	// Queue is what a queue line declares, or where a message is if its destination does not tell.
+	Queue string `json:"queue,omitzero"`
+	headers
+	standing
+	Body       body   `json:"body,omitzero"`
+	BodyBase64 []byte `json:"body_base64,omitzero"`
+	frame
+	settings
+	memoFields
+	shown
+}
+
+// headers are what a sender gives a message.
+type headers struct {
+	Destination   string              `json:"destination,omitzero"`
+	ContentType   text                `json:"content_type,omitzero"`
+	Type          text                `json:"type,omitzero"`
+	CorrelationID text                `json:"correlation_id,omitzero"`
+	ReplyTo       message.Destination `json:"reply_to,omitzero"`
+	Priority      int                 `json:"priority,omitzero"`
+	Key           text                `json:"key,omitzero"`
+	DedupKey      text                `json:"dedup_key,omitzero"`
+	UniqueKey     text                `json:"unique_key,omitzero"`
+	ReplaceKey    text                `json:"replace_key,omitzero"`
+	Tenant        string              `json:"tenant,omitzero"`
+	NonPersistent bool                `json:"non_persistent,omitzero"`
+	DeliverAt     time.Time           `json:"deliver_at,omitzero"`
+	ExpiresAt     time.Time           `json:"expires_at,omitzero"`
+	Properties    map[string]property `json:"properties,omitzero"`
+	Trace         map[string]string   `json:"trace,omitzero"`
+}
+
+// standing is what only a message that has been stored can have.
+type standing struct {
+	Subscription string `json:"subscription,omitzero"`
+	State        string `json:"state,omitzero"`
+	// Due takes the place of DeliverAt. The start of 1970 is none.
+	Due           time.Time `json:"due,omitzero"`
+	RetainedUntil time.Time `json:"retained_until,omitzero"`
+	Attempts      uint32    `json:"attempts,omitzero"`
+	Crashes       uint32    `json:"crashes,omitzero"`
+	Deferrals     uint32    `json:"deferrals,omitzero"`
+	Redelivered   bool      `json:"redelivered,omitzero"`
+	Suspect       bool      `json:"suspect,omitzero"`
+	Aborted       bool      `json:"aborted,omitzero"`
+	FailingSince  time.Time `json:"failing_since,omitzero"`
+	Failures      []failure `json:"failures,omitzero"`
+
+	CausedBy  string              `json:"caused_by,omitzero"`
+	GroupHome message.Destination `json:"group_home,omitzero"`
+	Request   bool                `json:"request,omitzero"`
+	Answers   bool                `json:"answers,omitzero"`
+	Failure   bool                `json:"failure,omitzero"`
+	// HeadBase64 stands in for headers that cannot be spelled out, as those of the framework's own messages.
+	HeadBase64 []byte `json:"head_base64,omitzero"`
+}
+
+type failure struct {
+	At      time.Time `json:"at"`
+	Attempt int       `json:"attempt"`
+	Worker  text      `json:"worker"`
+	Error   text      `json:"error"`
+	Stack   text      `json:"stack,omitzero"`
+}
+
+// frame is for the first and the last line of an export.
+type frame struct {
+	Version int `json:"version,omitzero"`
+	// Records counts the lines between the two.
+	Records int `json:"records,omitzero"`
+	// Changing says that some queue was in use while it was read.
+	Changing bool `json:"changing,omitzero"`
+}
+
+// settings are for a queue or a retention.
+type settings struct {
+	Selector string `json:"selector,omitzero"`
+	// Unrouted marks a subscription that has a backlog, and gets nothing new.
+	Unrouted bool                `json:"unrouted,omitzero"`
+	Paused   bool                `json:"paused,omitzero"`
+	MaxDepth int64               `json:"max_depth,omitzero"`
+	Topic    message.Destination `json:"topic,omitzero"`
+	Retain   string              `json:"retain,omitzero"`
+}
+
+// memoFields are for a record, whose value is its body, or a dedup key.
+type memoFields struct {
+	Name     text      `json:"name,omitzero"`
+	Shard    string    `json:"shard,omitzero"`
+	Revision string    `json:"revision,omitzero"`
+	Until    time.Time `json:"until,omitzero"`
+}
+
+// shown is what the commands print of a message and that follows from the rest. It is read and ignored.
+type shown struct {
+	SentAt  string `json:"sent_at,omitzero"`
+	Attempt int    `json:"attempt,omitzero"`
+	Error   string `json:"error,omitzero"`
+	Worker  string `json:"worker,omitzero"`
+	TraceID string `json:"trace_id,omitzero"`
+}
+
+// timeOf gives the zero time for 0.
+func timeOf(millis int64) time.Time {
+	if millis == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(millis).UTC()
+}
