@@ -230,6 +230,15 @@ paths:
           content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "503": {$ref: "#/components/responses/Away"}
         default: {$ref: "#/components/responses/Problem"}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Give the depth, age and trouble of every queue, for Prometheus
+      responses:
+        "200":
+          description: A reading of the last few seconds. While the store is away it has only onmessage_store_up, which is 0.
+          content: {text/plain: {}}
+        default: {$ref: "#/components/responses/Problem"}
   /openapi.yaml:
     get:
       operationId: describe

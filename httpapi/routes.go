@@ -43,6 +43,7 @@ func (a *API) routeTable() []route {
 		{post, "/v1/requests/topics/{name}", []string{"timeout"}, to(message.Topic, a.request)},
 		{get, "/v1/messages/{id}", []string{"wait"}, withID(a.status)},
 		{http.MethodDelete, "/v1/messages/{id}", []string{"running"}, withID(a.cancel)},
+		{get, "/metrics", nil, metrics(a.app)},
 		{get, "/openapi.yaml", nil, mount(describe)},
 		{get, livenessPath, nil, mount(func(w http.ResponseWriter, _ *http.Request) { health.Answer(w, nil) })},
 		{get, readinessPath, nil, mount(func(w http.ResponseWriter, r *http.Request) { health.Answer(w, health.Ready(r.Context(), a.app)) })},

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
@@ -113,10 +112,7 @@ func (t *Telemetry) Observe(read func(context.Context) []Reading) (stop func() e
 			o.ObserveInt64(t.busy, int64(r.Busy), labels)
 			o.ObserveInt64(t.size, int64(r.Size), labels)
 			if s := r.Stats; s != nil {
-				o.ObserveFloat64(t.oldest, r.OldestAge.Seconds(), labels)
-				for state, n := range map[string]int64{"waiting": s.Ready + s.Blocked, "running": s.Running, "delayed": s.Delayed, "dead": s.Dead} {
-					o.ObserveInt64(t.depth, n, labels, metric.WithAttributes(attribute.String("state", state)))
-				}
+				t.observeDepth(o, labels, Depth{s.Ready + s.Blocked, s.Running, s.Delayed, s.Dead, r.OldestAge})
 			}
 		}
 		return nil
