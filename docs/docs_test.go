@@ -87,7 +87,7 @@ func parsePage(path, text string) page {
 }
 
 func readPages(t *testing.T) (pages []page) {
-	for _, pattern := range []string{"../*.md", "*.md", "guide/*.md"} {
+	for _, pattern := range []string{"../*.md", "*.md", "guide/*.md", "../examples/*/*.md"} {
 		paths, err := filepath.Glob(pattern)
 		require.NoError(t, err)
 		for _, path := range paths {
