@@ -70,13 +70,16 @@ type workload struct {
 
 	keys       int
 	tenants    int
-	priorities bool
-	dedup      bool
-	delay      time.Duration
-	request    bool
-	batch      int
-	traced     bool
-	sampling   float64
+	priorities int
+	// rare gives one message in 500 a low "priority", a "key" or a "delay".
+	rare     string
+	expires  bool
+	dedup    bool
+	delay    time.Duration
+	request  bool
+	batch    int
+	traced   bool
+	sampling float64
 
 	// parts is the size of the groups that the messages are sent in. With results, each handler leaves its body as one.
 	parts   int
@@ -84,6 +87,9 @@ type workload struct {
 
 	globalConcurrency int
 	ratePerSecond     float64
+
+	// unpacked has one sender build the backlog, one message at a time.
+	unpacked bool
 
 	// pace is the pause between the sends whose latency is measured.
 	pace time.Duration
@@ -160,6 +166,8 @@ type metric string
 const (
 	rate          metric = "messages/s"
 	deliveryRate  metric = "deliveries/s"
+	clientCPU     metric = "µs in the client"
+	redisCPU      metric = "µs in Redis"
 	medianLatency metric = "median, ms"
 	tailLatency   metric = "99th percentile, ms"
 	poolUse       metric = "% busy"

@@ -12,6 +12,7 @@ func defaultSections() []section {
 		{title: headlineTitle, rounds: 5, rows: headlineRows(),
 			note: "256-byte bodies, 64 workers, handlers that do nothing. Redis keeps nothing on disk; " +
 				"JetStream is a work queue on file; sqlite (onmessage) and River sync every commit."},
+		{title: "Headers", rounds: 3, rows: headerRows(), note: "The column plain is onmessage without the row's header."},
 		{title: "Features", rounds: 3, rows: append(featureRows(), watermillRows()...),
 			note: "The column plain is onmessage without the row's feature."},
 		transactionSection(),
@@ -25,18 +26,44 @@ func headlineRows() []row {
 	all := enter(onRedis, onSQLite, watermillRedis, asynqRedis, jetStream, riverSQLite, bareLoop)
 	return []row{
 		{name: "drain", scenario: drain, metrics: []metric{rate}, entrants: all, goals: []goal{
-			atLeast(8, rate, watermillRedis.name), atLeast(2, rate, jetStream.name), atLeast(0.8, rate, bareLoop.name),
+			atLeast(18, rate, watermillRedis.name), atLeast(4, rate, jetStream.name),
 			atLeast(1, rate, watermillRedis.name).forEntrant(onSQLite.name),
 			atLeast(5, rate, riverSQLite.name).forEntrant(onSQLite.name),
 		}},
+		{name: "drain of what one sender sent", scenario: drain, load: workload{messages: 100_000, fixed: true, unpacked: true},
+			metrics: []metric{rate}, entrants: enter(onRedis, watermillRedis, bareLoop), goals: []goal{atLeast(8, rate, watermillRedis.name)}},
+		{name: "flow", scenario: flow, load: workload{messages: 1000}, metrics: []metric{rate}, entrants: all,
+			goals: []goal{atLeast(7.5, rate, watermillRedis.name), atLeast(3, rate, jetStream.name)}},
 		{name: "send, 64 goroutines", scenario: send, load: workload{messages: 1000}, metrics: []metric{rate}, entrants: all,
-			goals: []goal{atLeast(2.5, rate, watermillRedis.name), atLeast(2, rate, jetStream.name)}},
+			goals: []goal{atLeast(3.6, rate, watermillRedis.name), atLeast(2, rate, jetStream.name)}},
 		{name: "send, 1 goroutine", scenario: send, load: workload{messages: 500, senders: 1}, metrics: []metric{rate},
-			entrants: all, goals: []goal{atLeast(0.75, rate, watermillRedis.name)}},
+			entrants: all, goals: []goal{atLeast(0.78, rate, watermillRedis.name)}},
 		{name: "send to handler", scenario: latency, load: workload{messages: 3000, fixed: true, pace: time.Millisecond},
 			metrics: []metric{medianLatency, tailLatency}, entrants: all,
-			goals: []goal{atMost(1.2, medianLatency, watermillRedis.name), atMost(1.2, tailLatency, watermillRedis.name)}},
+			goals: []goal{atMost(1.1, medianLatency, watermillRedis.name), atMost(1.2, tailLatency, watermillRedis.name)}},
 	}
+}
+
+func headerRows() []row {
+	beside := func(remove func(*workload)) []entrant { return append(besidePlain(remove), enter(watermillRedis)...) }
+	rows := []row{
+		rateRow("each with ExpiresAt, drain", drain, workload{expires: true}).
+			among(besidePlain(func(w *workload) { w.expires = false }), atLeast(0.85, rate, plainLabel)),
+		{name: "each with ExpiresAt, send to handler", scenario: latency, load: workload{messages: 2000, fixed: true, pace: time.Millisecond, expires: true},
+			metrics: []metric{medianLatency}, entrants: besidePlain(func(w *workload) { w.expires = false }), goals: []goal{atMost(1.2, medianLatency, plainLabel)}},
+	}
+	for _, header := range []string{"priority", "key", "delay"} {
+		rows = append(rows, rateRow("one in 500 with a "+header+", drain", drain, workload{rare: header}).
+			among(besidePlain(func(w *workload) { w.rare = "" }), atLeast(0.85, rate, plainLabel)))
+	}
+	return append(rows,
+		rateRow("three priorities, drain", drain, workload{priorities: 3}).
+			among(beside(func(w *workload) { w.priorities = 0 }), atLeast(9, rate, watermillRedis.name)),
+		rateRow("8,000 keys, drain", drain, workload{messages: 16_000, keys: 8000}).
+			among(enter(onRedis, watermillRedis), atLeast(4, rate, watermillRedis.name)),
+		rateRow("tracing at 1% sampling, drain", drain, workload{traced: true, sampling: 0.01}).
+			among(beside(func(w *workload) { w.traced = false }), atLeast(9, rate, watermillRedis.name)),
+	)
 }
 
 func fanOut(subscriptions, workers int, goals ...goal) row {
@@ -65,7 +92,7 @@ func featureRows() []row {
 		fanOut(100, 2),
 		rateRow("two selectors on a topic, send to handled", flow, workload{topic: true, selective: true, bindings: 2, workers: 32}),
 		rateRow("two selectors on a queue, drain", drain, workload{selective: true, bindings: 2, workers: 32}),
-		rateRow("ten priorities, drain", drain, workload{priorities: true}),
+		rateRow("ten priorities, drain", drain, workload{priorities: 10}),
 		{name: "lateness of a delayed message", scenario: latency,
 			load:    workload{messages: 100, fixed: true, pace: 10 * time.Millisecond, delay: 200 * time.Millisecond},
 			metrics: []metric{medianLatency, tailLatency}, entrants: enter(onRedis), goals: []goal{atMost(100, tailLatency, "")}},
@@ -73,8 +100,6 @@ func featureRows() []row {
 			among(besidePlain(func(w *workload) { w.parked = 0 }), atLeast(0.95, rate, plainLabel)),
 		rateRow("request and reply, 1 caller", flow, workload{messages: 500, request: true, senders: 1}),
 		rateRow("request and reply, 64 callers", flow, workload{request: true}),
-		rateRow("10,000 keys, drain", drain, workload{messages: 20_000, keys: 10_000}).
-			among(besideWatermill, atLeast(2.5, rate, watermillRedis.name)),
 		rateRow("a stage that acknowledges and sends", drain, workload{forwardTo: "next"}).
 			among(besideWatermill, atLeast(5, rate, watermillRedis.name)),
 		rateRow("dedup, send from 64 goroutines", send, workload{dedup: true}).
@@ -90,7 +115,6 @@ func featureRows() []row {
 			goals: []goal{atLeast(90, limitUse, ""), atMost(105, limitUse, "")}},
 		rateRow("tracing at 0% sampling, drain", drain, workload{traced: true}).
 			among(besidePlain(func(w *workload) { w.traced = false })),
-		rateRow("tracing at 1% sampling, drain", drain, workload{traced: true, sampling: 0.01}),
 		rateRow("tracing at 100% sampling, drain", drain, workload{traced: true, sampling: 1}),
 	}
 }
@@ -117,7 +141,10 @@ func resourceRows() []row {
 	}
 	return []row{
 		stored("Redis memory, 200,000 on a queue", workload{messages: 200_000}, atMost(400, storedBytes, "")),
-		stored("Redis memory, fan-out to 10, 256 B", workload{messages: 10_000, topic: true, bindings: 10, workers: 8}),
+		stored("Redis memory, fan-out to 10, 256 B", workload{messages: 10_000, topic: true, bindings: 10, workers: 8},
+			atMost(1.5, storedBytes, watermillRedis.name)),
+		stored("Redis memory, fan-out to 10, 256 B from one sender", workload{messages: 10_000, topic: true, bindings: 10, workers: 8, unpacked: true},
+			atMost(3, storedBytes, watermillRedis.name)),
 		stored("Redis memory, fan-out to 10, 1 MiB", workload{messages: 100, body: 1 << 20, topic: true, bindings: 10, workers: 2},
 			atMost(1.5*(1<<20), storedBytes, "")),
 		resident("worker memory, 100,000 waiting", workload{messages: 100_000}, atMost(100, peakMemory, "")),

@@ -115,7 +115,7 @@ func strainRows() []row {
 		script("send and handle", flow, workload{messages: 100_000}),
 		script("drain", drain, workload{messages: 200_000}),
 		script("10,000 keys", drain, workload{messages: 100_000, keys: 10_000}),
-		script("ten priorities", drain, workload{messages: 100_000, priorities: true}),
+		script("ten priorities", drain, workload{messages: 100_000, priorities: 10}),
 		script("half fail once", drain, workload{messages: 50_000, halfFail: true}),
 		script("a stage", drain, workload{messages: 100_000, forwardTo: "next"}),
 		script("fan-out to 100", flow, workload{messages: 1000, topic: true, bindings: 100, workers: 2}),

@@ -81,6 +81,11 @@ func (r *runner) sample(ctx context.Context, row row, c *cell, calibrate bool) (
 			c.samples[m] = append(c.samples[m], value)
 			status += fmt.Sprintf("%s %s; ", figure(value), m)
 		}
+		for _, m := range []metric{clientCPU, redisCPU} {
+			if value, ok := result.Values[m]; ok {
+				status += fmt.Sprintf("%s %s; ", figure(value), m)
+			}
+		}
 		return status + fmt.Sprintf("%s messages in %.2f s", count(c.messages), result.Elapsed.Seconds())
 	}
 }

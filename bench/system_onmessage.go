@@ -100,8 +100,21 @@ func (c *onmessageClient) compose(body []byte) (message.Destination, *message.Me
 	if w.tenants > 0 {
 		m.Tenant = strconv.Itoa(n % w.tenants)
 	}
-	if w.priorities {
-		m.Priority = message.MinPriority + n%10
+	if w.priorities > 0 {
+		m.Priority = n%w.priorities - (w.priorities-1)/2
+	}
+	if w.expires {
+		m.ExpiresAt = time.Now().Add(time.Hour)
+	}
+	if n%500 == 250 {
+		switch w.rare {
+		case "priority":
+			m.Priority = -1
+		case "key":
+			m.Key = strconv.Itoa(n)
+		case "delay":
+			m.DeliverAt = time.Now().Add(time.Millisecond)
+		}
 	}
 	if w.dedup {
 		m.DedupKey = strconv.Itoa(n)

@@ -46,7 +46,10 @@ func (s senders) sendAll(ctx context.Context, c client) error {
 func (t *trial) fill(ctx context.Context, w workload) error {
 	return t.with(ctx, w, func(c client) error {
 		bulk, ok := c.(bulkSender)
-		if !ok {
+		if w.unpacked {
+			w.senders = 1
+		}
+		if !ok || w.unpacked {
 			return newSenders(w).sendAll(ctx, c)
 		}
 		bodies := make([][]byte, min(w.messages, cmp.Or(w.parts, max(1, min(1000/w.copies(), (4<<20)/w.body)))))

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/pprof"
+	"strconv"
+	"syscall"
 	"time"
 )
 
@@ -73,10 +75,14 @@ func (t *trial) timed(ctx context.Context, part func() (end time.Time, err error
 		}()
 	}
 
+	cpuBefore := t.cpuTimes(ctx)
 	start := time.Now()
 	end, err := part()
 	if err != nil {
 		return err
+	}
+	for m, seconds := range t.cpuTimes(ctx) {
+		t.note(m, (seconds-cpuBefore[m])*1e6/float64(t.load.messages*t.load.copies()))
 	}
 	t.result.Elapsed = end.Sub(start)
 	perSecond := float64(t.load.messages) / t.result.Elapsed.Seconds()
@@ -89,6 +95,22 @@ func (t *trial) timed(ctx context.Context, part func() (end time.Time, err error
 		return err
 	}
 	return nil
+}
+
+// cpuTimes gives the seconds that this process has computed for, and a single Redis.
+func (t *trial) cpuTimes(ctx context.Context) map[metric]float64 {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only for bad arguments
+	times := map[metric]float64{clientCPU: time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()}
+	if t.site.redis != nil {
+		info := t.site.redis.Client().InfoMap(ctx, "CPU")
+		for _, field := range []string{"used_cpu_user", "used_cpu_sys"} {
+			if seconds, err := strconv.ParseFloat(info.Item("CPU", field), 64); err == nil {
+				times[redisCPU] += seconds
+			}
+		}
+	}
+	return times
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

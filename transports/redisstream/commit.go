@@ -59,6 +59,7 @@ func (t *Transport) Commit(ctx context.Context, b *transports.Batch) (result tra
 	if b, err = t.withLostKeys(ctx, b); err != nil {
 		return result, err
 	}
+	t.offerFormat2(ctx, b)
 	for careful := false; ; {
 		r, err := t.commitOnce(ctx, b, careful)
 		if err != nil {

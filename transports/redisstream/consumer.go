@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -146,15 +147,26 @@ func (c *consumer) take(ctx context.Context, n *node, req transports.FetchReques
 	if r.at(2).int() > 0 {
 		c.scan.steps++
 	}
-	c.messages = c.appendPage(c.messages, r.at(3), func(m *transports.Stored, _ string) {
-		m.Receipt, m.Owner, m.Status = receipt, c.member.Owner, transports.Running
-	})
-	stored, entries := len(c.messages), r.at(4)
-	for i := range entries.len() {
-		c.addEntry(parseStreamID(entries.at(i).at(0).text()), recordOf(entries.at(i).at(1).texts()))
+	items, entries := c.itemsOf(r.at(3)), r.at(4)
+	if err := c.t.loadParts(ctx, n, items); err != nil {
+		return transports.Fetched{}, err
 	}
-	if stored > 0 && entries.len() > 0 {
-		slices.SortFunc(c.messages, func(x, y transports.Stored) int { return transports.CompareDelivery(&x, &y) })
+	// The stream's entries go in among the others by priority and position.
+	if entries.len() > 0 {
+		slices.SortFunc(items, func(x, y pageItem) int { return strings.Compare(x.ref, y.ref) })
+	}
+	addBefore := func(p transports.Position) {
+		for ; len(items) > 0 && (items[0].priority > 0 || items[0].priority == 0 && items[0].position.Compare(p) < 0); items = items[1:] {
+			c.messages = c.appendItem(c.messages, &items[0], transports.Stored{Receipt: receipt, Owner: c.member.Owner, Status: transports.Running})
+		}
+	}
+	for i := range entries.len() {
+		p := parseStreamID(entries.at(i).at(0).text())
+		addBefore(p)
+		c.addEntry(p, recordOf(entries.at(i).at(1).texts()))
+	}
+	for i := range items {
+		c.messages = c.appendItem(c.messages, &items[i], transports.Stored{Receipt: receipt, Owner: c.member.Owner, Status: transports.Running})
 	}
 	fetched := transports.Fetched{
 		Messages: c.messages, RetryIn: time.Duration(min(r.at(0).int(), 1<<40)) * time.Millisecond, Paused: r.at(1).text() == "paused", Tried: int(r.at(2).int()),
@@ -204,6 +216,6 @@ func (c *consumer) Scan(ctx context.Context, minPriority int8, limit int) (trans
 	}
 	copy(c.scan.cursors[:], r.at(4).texts())
 	clear(c.messages)
-	c.messages = c.appendPage(c.messages[:0], r.at(5), func(m *transports.Stored, _ string) { m.Status = transports.Ready })
+	c.messages = c.appendPage(c.messages[:0], r.at(5), func(string) transports.Stored { return transports.Stored{Status: transports.Ready} })
 	return transports.Fetched{Messages: c.messages, RetryIn: c.sleepFor(time.Duration(min(r.at(0).int(), 1<<40)) * time.Millisecond), Paused: r.at(1).int() == 1}, nil
 }

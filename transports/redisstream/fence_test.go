@@ -11,6 +11,7 @@ import (
 	"github.com/onmessage/onmessage/internal/testrig/testserver"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
+	"github.com/onmessage/onmessage/transports/redisstream"
 )
 
 // rewinder loses a server's latest writes with no sign on any connection, as a failover behind a proxy does.
@@ -24,7 +25,7 @@ type rewinder struct {
 
 func newRewinder(t *testing.T) *rewinder {
 	server := testserver.StartRedis(t, "--rename-command", "INFO", "")
-	r := &rewinder{T: t, client: server.Client(), store: opener(server.URL())(t, "n")}
+	r := &rewinder{T: t, client: server.Client(), store: opener(server.URL(), redisstream.InFormat1())(t, "n")}
 	t.Cleanup(func() { assert.NoError(t, r.store.Close()) })
 	r.me, r.peer = join(t, r.store, "me"), join(t, r.store, "peer")
 	// With the last id ahead of the clock, the next ones do not depend on the time.

@@ -178,7 +178,7 @@ func TestNoRequestHasMoreThan3999Arguments(t *testing.T) {
 	r, longest := &rewinder{T: t, client: testserver.StartRedis(t).Client()}, new(longestRequest)
 	r.client.AddHook(longest)
 	var err error
-	r.store, err = redisstream.New(t.Context(), r.client, quiet)
+	r.store, err = redisstream.New(t.Context(), r.client, quiet, redisstream.InFormat1())
 	require.NoError(t, err)
 	defer r.store.Close()
 	consumer := join(t, r.store, "me")
@@ -220,8 +220,8 @@ func TestDoctorTriesWhatSendersAndWorkersNeed(t *testing.T) {
 		work, wakeups := levels(rule)
 		assert.Equal(t, []transports.Level{transports.OK, transports.Warning}, []transports.Level{work, wakeups}, rule)
 	}
-	// Connecting needs the first of these, and waking the next. The last are for administration and repairs.
-	const untried = " get time info wait select ping publish subscribe unsubscribe hkeys scan xclaim xsetid "
+	// Connecting needs the first of these, and waking the next. The last are for administration, repairs and speed.
+	const untried = " get time info wait select ping publish subscribe unsubscribe hkeys scan xclaim xsetid getrange zlexcount xrevrange "
 	for _, word := range documentedACL(t) {
 		if command, allowed := strings.CutPrefix(word, "+"); allowed && !strings.Contains(untried, " "+command+" ") {
 			require.NoError(t, server.Client().ScriptFlush(t.Context()).Err())

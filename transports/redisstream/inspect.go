@@ -77,13 +77,14 @@ func (t *Transport) Browse(ctx context.Context, q transports.Queue, status trans
 		cursor = string(appendRef(nil, after))
 	}
 	r, err := t.run(ctx, browseScript, keys.prefix, statusNames[status], cursor, limit)
-	return keys.appendPage(nil, r, func(m *transports.Stored, detail string) {
-		switch m.Status = status; status {
+	return keys.appendPage(nil, r, func(detail string) transports.Stored {
+		switch status {
 		case transports.Running:
-			m.Owner = detail
+			return transports.Stored{Status: status, Owner: detail}
 		case transports.Expired:
-			m.Status = statusNamed(detail)
+			return transports.Stored{Status: statusNamed(detail)}
 		}
+		return transports.Stored{Status: status}
 	}), err
 }
 
@@ -118,12 +119,11 @@ func (t *Transport) find(ctx context.Context, q transports.Queue, id transports.
 			if err != nil {
 				return nil, err
 			}
-			for _, m := range keys.appendPage(nil, r.at(0), func(m *transports.Stored, detail string) {
+			for _, m := range keys.appendPage(nil, r.at(0), func(detail string) transports.Stored {
 				if owner, running := strings.CutPrefix(detail, "@"); running {
-					m.Status, m.Owner = transports.Running, owner
-				} else {
-					m.Status = statusNamed(detail)
+					return transports.Stored{Status: transports.Running, Owner: owner}
 				}
+				return transports.Stored{Status: statusNamed(detail)}
 			}) {
 				return &m, nil
 			}

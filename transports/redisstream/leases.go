@@ -53,29 +53,48 @@ func (t *Transport) Held(ctx context.Context, q transports.Queue, owner string, 
 ) (messages []transports.Stored, err error) {
 	keys, receipt := t.keys.keysOf(q), formatReceipt(t.fence.current())
 	listed, err := t.run(ctx, heldScript, keys.prefix, owner, receipt)
-	var refs []string
-	for i := 0; i < listed.len(); i += 2 {
-		ref := listed.at(i).text()
-		if _, position := parseRef(ref); skip == nil || !skip(position, parseReceipt(listed.at(i+1).text())) {
-			refs = append(refs, ref)
+	// entry is the ref under which a message is stored: its own, or its part's.
+	type held struct {
+		transports.Stored
+		entry string
+	}
+	var wanted []held
+	for i, refs := 0, listed.at(0); i < refs.len(); i += 2 {
+		ref, receipt := refs.at(i).text(), parseReceipt(refs.at(i+1).text())
+		priority, position := parseRef(ref)
+		positions := []transports.Position{position}
+		if members := listed.at(1).at(i / 2).text(); members != "" {
+			positions = positions[:0]
+			for _, index := range []byte(members) {
+				positions = append(positions, memberPosition(position, index))
+			}
+		}
+		for _, p := range positions {
+			if skip == nil || !skip(p, receipt) {
+				wanted = append(wanted, held{transports.Stored{Entry: transports.Entry{Priority: priority}, Position: p}, ref})
+			}
 		}
 	}
-	slices.Sort(refs)
-	for some := range slices.Chunk(refs, limit) {
-		args := []any{owner, receipt}
-		for _, ref := range some {
-			args = append(args, ref)
+	slices.SortFunc(wanted, func(x, y held) int { return transports.CompareDelivery(&x.Stored, &y.Stored) })
+	for some := range slices.Chunk(wanted, limit) {
+		args, entries, positions := []any{owner, receipt}, map[string]bool{}, map[transports.Position]bool{}
+		for _, m := range some {
+			if positions[m.Position] = true; !entries[m.entry] {
+				args, entries[m.entry] = append(args, m.entry), true
+			}
 		}
 		var r reply
 		if r, err = t.run(ctx, heldScript, keys.prefix, args...); r.at(0).int() > 0 {
 			t.log.Warn("something deleted entries from the stream while a worker held them", "queue", q.String(), "entries", r.at(0).int())
 		}
-		messages = keys.appendPage(nil, r.at(1), func(m *transports.Stored, receipt string) {
-			m.Receipt, m.Owner, m.Status = parseReceipt(receipt), owner, transports.Running
+		messages = keys.appendPage(nil, r.at(1), func(receipt string) transports.Stored {
+			return transports.Stored{Receipt: parseReceipt(receipt), Owner: owner, Status: transports.Running}
 		})
+		messages = slices.DeleteFunc(messages, func(m transports.Stored) bool { return !positions[m.Position] })
 		if len(messages) > 0 || err != nil {
 			break
 		}
 	}
+	slices.SortFunc(messages, func(x, y transports.Stored) int { return transports.CompareDelivery(&x, &y) })
 	return messages, err
 }

@@ -31,14 +31,17 @@ type plan struct {
 	// Rehearsal stops the script before it changes anything. See tryUpload.
 	Rehearsal bool `json:"rehearsal,omitempty"`
 
-	Admit     bool             `json:"admit,omitempty"`
-	Headroom  map[string]int64 `json:"headroom,omitempty"`
-	Window    string           `json:"window,omitempty"`
-	Guards    []plannedGuard   `json:"guards,omitempty"`
-	Acks      []plannedAcks    `json:"acks,omitempty"`
-	Settles   []plannedSettle  `json:"settles,omitempty"`
-	Appends   []plannedAppend  `json:"appends,omitempty"`
-	Temporary map[string]bool  `json:"temporary,omitempty"`
+	Admit    bool             `json:"admit,omitempty"`
+	Headroom map[string]int64 `json:"headroom,omitempty"`
+	Window   string           `json:"window,omitempty"`
+	Guards   []plannedGuard   `json:"guards,omitempty"`
+	Acks     []plannedAcks    `json:"acks,omitempty"`
+	PartAcks []plannedParts   `json:"partAcks,omitempty"`
+	// Unpacked has the held members of packs that are among Settles.
+	Unpacked  []plannedParts  `json:"unpacked,omitempty"`
+	Settles   []plannedSettle `json:"settles,omitempty"`
+	Appends   []plannedAppend `json:"appends,omitempty"`
+	Temporary map[string]bool `json:"temporary,omitempty"`
 	// Forgets has a dedup key and then an id for each.
 	Forgets *span         `json:"forgets,omitempty"`
 	Puts    []plannedPut  `json:"puts,omitempty"`
@@ -63,6 +66,15 @@ type plannedAcks struct {
 	Witnesses []witness `json:"witnesses"`
 	// Stretches are parts of the span that have no other entry between them in the stream.
 	Stretches []span `json:"stretches,omitempty"`
+	// Expiring has the refs of those that have an expiry.
+	Expiring *span `json:"expiring,omitempty"`
+}
+
+// plannedParts has a ref, a receipt and some members for each of one owner's parts.
+type plannedParts struct {
+	span
+	Queue string `json:"queue"`
+	Owner string `json:"owner"`
 }
 
 // witness gives the places of an entry's stream id, and of its message's id.
@@ -96,6 +108,18 @@ type plannedAppend struct {
 	// Time is that of the oldest id, and Span how much later the newest is.
 	Time int64 `json:"time"`
 	Span int64 `json:"span"`
+	// With Packs, the span has only the other entries. Indexes gives their places among all, of which there are Size.
+	Packs   []plannedPack `json:"packs,omitempty"`
+	Indexes []int         `json:"indexes,omitzero"`
+	Size    int           `json:"size,omitempty"`
+}
+
+type plannedPack struct {
+	Key  string `json:"key"`
+	Rank string `json:"rank"`
+	// At is the place of its part's record, and Expires the earliest expiry in it.
+	At      int   `json:"at"`
+	Expires int64 `json:"expires,omitempty"`
 }
 
 type plannedPut struct {
@@ -125,7 +149,7 @@ type encoder struct {
 	args    []any
 	// arena holds the bytes of many arguments in one allocation.
 	arena []byte
-	// bodies write the large bodies, whose names begin with bodyPrefix.
+	// bodies write the large bodies and the packs, whose names begin with bodyPrefix.
 	bodies     []*call
 	bodyPrefix string
 	bodyAge    time.Duration
@@ -164,7 +188,7 @@ func (e *encoder) reserve(size, toCome int) int {
 
 // encode appends b's arguments. With careful, acknowledgements are not checked by their count.
 func (e *encoder) encode(b *transports.Batch, careful bool) error {
-	if isSimpleSend(b) {
+	if e.isSimpleSend(b) {
 		run := &b.Appends[0]
 		oldest, span := idTimes(run.Entries)
 		e.args = append(slices.Grow(e.args, 6+len(run.Entries)), "", e.keys.record(b.Guards[0].Key), b.Guards[0].Version,
@@ -213,111 +237,6 @@ func (e *encoder) encode(b *transports.Batch, careful bool) error {
 	encoded, err := json.Marshal(&e.plan)
 	e.args[planAt] = encoded
 	return err
-}
-
-// isSimpleSend reports whether b can take the fast path of send.lua.
-func isSimpleSend(b *transports.Batch) bool {
-	return b.Admit && len(b.Guards) == 1 && len(b.Appends) == 1 && len(b.Headroom)+len(b.Settles)+len(b.Forgets)+len(b.Puts)+len(b.Notes) == 0 &&
-		len(b.Appends[0].Queues) == 1 && !b.Appends[0].Queues[0].Temporary() && len(b.Appends[0].Entries) > 0 && isPlainAppend(&b.Appends[0])
-}
-
-func isPlainAppend(a *transports.Append) bool {
-	for i := range a.Entries {
-		if !isPlain(&a.Entries[i]) || keptApart(&a.Entries[i], len(a.Queues)) {
-			return false
-		}
-	}
-	return a.DedupKeys == nil
-}
-
-func keptApart(e *transports.Entry, copies int) bool {
-	return copies > 0 && (len(e.Body) > inlineBody || len(e.Body) > sharedBody && len(e.Body)*copies > sharedCopies)
-}
-
-func idTimes(entries []transports.Entry) (oldest, span int64) {
-	var newest int64
-	for i := range entries {
-		at := entries[i].ID.Millis()
-		if newest = max(newest, at); i == 0 || at < oldest {
-			oldest = at
-		}
-	}
-	// Redis's clock runs on during a long append, so the span allows a millisecond more for each hundred entries.
-	return oldest, newest - oldest + int64(len(entries)/100)
-}
-
-func (e *encoder) addRecord(entry *transports.Entry, bodyName string, toCome int) {
-	size := 64 + len(entry.Key) + len(entry.UniqueKey) + len(entry.Head)
-	if bodyName == "" {
-		size += len(entry.Body)
-	}
-	start := e.reserve(size, toCome)
-	e.arena = appendRecord(e.arena, entry, bodyName)
-	e.args = append(e.args, e.arena[start:])
-}
-
-func (e *encoder) addPlainEntries(entries []transports.Entry) {
-	for i := range entries {
-		e.addRecord(&entries[i], "", len(entries)-i)
-	}
-}
-
-func (e *encoder) addAppend(a *transports.Append) {
-	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: isPlainAppend(a), Dead: a.Dead}
-	planned.Time, planned.Span = idTimes(a.Entries)
-	shard := e.keys.shard(a.Shard)
-	for i, q := range a.Queues {
-		if planned.Queues[i] = shard + q.String() + "|"; q.Temporary() {
-			if e.plan.Temporary == nil {
-				e.plan.Temporary = map[string]bool{}
-			}
-			e.plan.Temporary[planned.Queues[i]] = true
-		}
-	}
-	planned.First = e.next()
-	if bodies := len(e.bodies); planned.Plain {
-		e.addPlainEntries(a.Entries)
-	} else {
-		for i := range a.Entries {
-			e.addEntry(a, i, shard)
-			planned.Tenants, planned.Unique = planned.Tenants || a.Entries[i].Tenant != "", planned.Unique || a.Entries[i].UniqueKey != ""
-		}
-		planned.Bodies = len(e.bodies) > bodies
-	}
-	planned.Last = e.next() - 1
-	e.plan.Appends = append(e.plan.Appends, planned)
-}
-
-func (e *encoder) addEntry(a *transports.Append, i int, shard string) {
-	entry := &a.Entries[i]
-	var bodyName, bodyKey, rank, dedupKey, unique string
-	if keptApart(entry, len(a.Queues)) {
-		bodyName = e.bodyPrefix + strconv.Itoa(len(e.bodies))
-		bodyKey = shard + "body|" + bodyName
-		// The body expires unless the commit script makes it permanent. NX keeps a repeat from setting the expiry again.
-		e.bodies = append(e.bodies, &call{args: []any{"SET", bodyKey, entry.Body, "NX", "PX", e.bodyAge.Milliseconds()}, size: len(entry.Body)})
-	}
-	if !isPlain(entry) {
-		rank = string(rankOf(entry.Priority)) + entry.Tenant
-	}
-	if entry.UniqueKey != "" {
-		unique = string(rune('0'+entry.Conflict)) + entry.UniqueKey
-	}
-	var state []byte
-	if len(entry.State) > 0 {
-		state = encodeState(entry.Due, entry.State)
-	}
-	if a.DedupKeys != nil && a.DedupKeys[i] != "" {
-		dedupKey = e.keys.dedup(a.Shard, a.DedupKeys[i])
-	}
-	if len(a.Queues) == 0 {
-		entry = &transports.Entry{ID: entry.ID} // only its dedup key is kept
-	}
-	e.addRecord(entry, bodyName, len(a.Entries)-i)
-	if a.Dead { // it joins no lane, and waits for no time
-		entry, unique = &transports.Entry{}, ""
-	}
-	e.args = append(e.args, rank, entry.Key, optional(entry.Due), optional(entry.Expires), state, bodyKey, dedupKey, unique)
 }
 
 // optional gives a number as an argument, and nothing for 0.

@@ -8,9 +8,13 @@ import (
 
 func (e *encoder) addSettle(s *transports.Settle, careful bool) {
 	queue, changes := e.keys.queue(s.Queue), s.Changes
-	if s.Outcome == transports.Ack && !careful && len(changes) >= minAckRun {
-		changes = e.addAckRuns(queue, changes)
+	if s.Outcome == transports.Ack && !careful {
+		changes = e.addParts(&e.plan.PartAcks, queue, changes)
+		if len(changes) >= minAckRun {
+			changes = e.addAckRuns(queue, changes)
+		}
 	}
+	e.addParts(&e.plan.Unpacked, queue, changes)
 	// Held and unheld messages go in separate settles. The script looks only at a settle's first change to tell
 	// a release from the end of a delay.
 	for len(changes) > 0 {
@@ -34,6 +38,58 @@ func (e *encoder) addSettle(s *transports.Settle, careful bool) {
 	}
 }
 
+// addParts adds the changes of held members of packs to runs, part by part, and gives the others.
+func (e *encoder) addParts(runs *[]plannedParts, queue string, changes []transports.Change) (others []transports.Change) {
+	if !slices.ContainsFunc(changes, func(c transports.Change) bool { return isHeldMember(c.Message) }) {
+		return changes
+	}
+	type key struct {
+		at      transports.Position
+		receipt transports.Receipt
+	}
+	type heldPart struct {
+		key
+		first *transports.Stored
+		named [packSpan]bool
+	}
+	var parts []*heldPart
+	var part *heldPart
+	byKey := map[key]*heldPart{}
+	for _, c := range changes {
+		m := c.Message
+		if !isHeldMember(m) {
+			others = append(others, c)
+			continue
+		}
+		if k := (key{partPosition(m), m.Receipt}); part == nil || part.key != k {
+			if part = byKey[k]; part == nil {
+				part = &heldPart{key: k, first: m}
+				parts, byKey[k] = append(parts, part), part
+			}
+		}
+		if named := &part.named[memberIndex(m.Position)]; *named {
+			others = append(others, c) // the script turns down one of the two
+		} else {
+			*named = true
+		}
+	}
+	for i, part := range parts {
+		if i == 0 || part.first.Owner != parts[i-1].first.Owner {
+			*runs = append(*runs, plannedParts{span: span{First: e.next()}, Queue: queue, Owner: part.first.Owner})
+		}
+		start := e.reserve(refLength+packSpan, len(parts)-i)
+		e.arena = appendPosition(append(e.arena, rankOf(part.first.Priority)), part.at)
+		for index, named := range part.named {
+			if named {
+				e.arena = append(e.arena, byte(index))
+			}
+		}
+		e.args = append(e.args, e.arena[start:start+refLength], formatReceipt(part.receipt), e.arena[start+refLength:])
+		(*runs)[len(*runs)-1].Last = e.next() - 1
+	}
+	return others
+}
+
 // addAckRuns adds the acknowledgements that need only a stream id, in the stream's order, and gives the others.
 func (e *encoder) addAckRuns(queue string, changes []transports.Change) (others []transports.Change) {
 	plain := make([]*transports.Stored, 0, len(changes))
@@ -53,7 +109,7 @@ func (e *encoder) addAckRuns(queue string, changes []transports.Change) (others 
 		text = appendStreamID(text, m.Position)
 		ends[i] = len(text)
 	}
-	all, start := string(text), 0
+	all, start, firstRun := string(text), 0, len(e.plan.Acks)
 	var run *plannedAcks
 	var stretch span
 	var witnesses []*transports.Stored
@@ -82,7 +138,28 @@ func (e *encoder) addAckRuns(queue string, changes []transports.Change) (others 
 	for _, m := range witnesses {
 		e.args = append(e.args, m.ID[:])
 	}
+	for i := firstRun; i < len(e.plan.Acks); i++ {
+		run := &e.plan.Acks[i]
+		size := run.Last - run.First + 1
+		run.Expiring, plain = e.addExpiring(plain[:size]), plain[size:]
+	}
 	return others
+}
+
+// addExpiring adds the refs of the messages that have an expiry, and gives nil if there are none.
+func (e *encoder) addExpiring(messages []*transports.Stored) *span {
+	first := e.next()
+	for i, m := range messages {
+		if m.Expires != 0 {
+			start := e.reserve(refLength, len(messages)-i)
+			e.arena = appendRef(e.arena, m)
+			e.args = append(e.args, e.arena[start:])
+		}
+	}
+	if e.next() == first {
+		return nil
+	}
+	return &span{first, e.next() - 1}
 }
 
 // withdrawWitnesses makes a repeat of the commit, unless it was applied, ask for its acknowledgements one by one.
@@ -110,7 +187,7 @@ func (e *encoder) addChanges(changes []transports.Change, outcome transports.Out
 		}
 		lastReceipt = m.Receipt
 		var id, state any = "", ""
-		if !m.Damaged && m.Position.Minor%(1<<counterBits) == 0 {
+		if !m.Damaged && counterOf(m.Position) == 0 {
 			id = m.ID[:]
 		}
 		switch released := outcome == transports.Release; {

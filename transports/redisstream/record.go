@@ -22,9 +22,12 @@ const (
 // dueBytes is the length of the due time that a stored state begins with.
 const dueBytes = 8
 
-func isPlain(e *transports.Entry) bool {
-	return e.Priority == 0 && e.Key == "" && e.Due == 0 && e.Expires == 0 && len(e.State) == 0 && e.Tenant == "" && e.UniqueKey == ""
+// isUnordered reports whether only e's priority and position decide when it is delivered.
+func isUnordered(e *transports.Entry) bool {
+	return e.Key == "" && e.Due == 0 && len(e.State) == 0 && e.Tenant == "" && e.UniqueKey == ""
 }
+
+func isPlain(e *transports.Entry) bool { return e.Priority == 0 && e.Expires == 0 && isUnordered(e) }
 
 // appendRecord encodes e. If bodyName is not empty, the body is kept under that name.
 func appendRecord(b []byte, e *transports.Entry, bodyName string) []byte {
@@ -81,7 +84,7 @@ func (q *queueKeys) decode(m *transports.Stored, record, state []byte) {
 		m.Priority < message.MinPriority || m.Priority > message.MaxPriority {
 		*m = transports.Stored{
 			Entry:    transports.Entry{ID: damagedID(m.Position, q.shard), Body: record},
-			Position: m.Position, Receipt: m.Receipt, Owner: m.Owner, Status: m.Status, BodySize: int32(len(record)), Damaged: true,
+			Position: m.Position, Receipt: m.Receipt, Owner: m.Owner, Hint: m.Hint, Status: m.Status, BodySize: int32(len(record)), Damaged: true,
 		}
 	}
 	if len(state) >= dueBytes {
@@ -108,6 +111,8 @@ const (
 	counterBits = 24
 	refLength   = 27
 )
+
+func counterOf(p transports.Position) uint64 { return p.Minor % (1 << counterBits) }
 
 func rankOf(priority int8) byte { return '0' + byte(message.MaxPriority-priority) }
 

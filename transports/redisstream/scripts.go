@@ -16,27 +16,32 @@ type script struct{ source, sha string }
 // With this flag a script runs on a server at its memory limit, where workers must still be able to drain.
 const allowOOM = " flags=allow-oom"
 
-var commitParts = []string{"send", "base", "tenants", "ready", "journal", "settle", "unique", "append", "commit"}
+var commitParts = []string{"refs", "send", "base", "packs", "tenants", "ready", "journal", "settle", "settle_parts", "unique", "append", "commit"}
 
 var (
 	admitScript       = newScript("", commitParts...)
 	commitScript      = newScript(allowOOM, commitParts...)
-	takeScript        = newScript(allowOOM, "base", "group", "tenants", "ready", "page", "take_limits", "take_order", "take_turns", "take")
-	scanScript        = newScript(allowOOM, "base", "group", "tenants", "ready", "page", "scan")
-	declareScript     = newScript(allowOOM, "base", "group", "declare")
-	heartbeatScript   = newScript(allowOOM, "base", "group", "tenants", "ready", "members", "heartbeat")
-	leaveScript       = newScript(allowOOM, "base", "members", "leave")
-	heldScript        = newScript(allowOOM, "base", "group", "page", "held")
-	statsScript       = newScript(allowOOM, "base", "group", "stats")
-	tenantStatsScript = newScript(allowOOM, "base", "tenant_stats")
-	browseScript      = newScript(allowOOM, "base", "group", "page", "browse")
-	findScript        = newScript(allowOOM, "base", "group", "page", "find")
-	dropScript        = newScript(allowOOM, "base", "drop")
-	trimScript        = newScript(allowOOM, "base", "journal", "trim")
+	takeScript        = queueScript("group", "packs", "tenants", "ready", "page", "take_limits", "take_order", "take_turns", "take")
+	scanScript        = queueScript("group", "packs", "tenants", "ready", "page", "scan")
+	declareScript     = queueScript("group", "attendance", "declare")
+	heartbeatScript   = queueScript("group", "tenants", "ready", "members", "attendance", "heartbeat")
+	leaveScript       = queueScript("members", "leave")
+	heldScript        = queueScript("group", "packs", "page", "held")
+	statsScript       = queueScript("group", "packs", "stats")
+	tenantStatsScript = queueScript("tenant_stats")
+	browseScript      = queueScript("group", "packs", "page", "browse")
+	findScript        = queueScript("group", "packs", "page", "find")
+	dropScript        = queueScript("drop")
+	oldWorkersScript  = queueScript("attendance", "old_workers")
+	trimScript        = queueScript("journal", "trim")
 	recordScript      = newScript(allowOOM, "record")
 	raiseFormatScript = newScript(allowOOM, "raise_format")
 	registerScript    = newScript(allowOOM, "register")
 )
+
+func queueScript(parts ...string) *script {
+	return newScript(allowOOM, append([]string{"refs", "base"}, parts...)...)
+}
 
 func newScript(flags string, parts ...string) *script {
 	var source strings.Builder

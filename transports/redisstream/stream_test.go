@@ -18,14 +18,15 @@ import (
 	"github.com/onmessage/onmessage/internal/testrig/testserver"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
+	"github.com/onmessage/onmessage/transports/redisstream"
 )
 
 const patience = 30 * time.Second
 
 var orders = transports.Queue{Destination: message.Queue("orders")}
 
-func newApp(t *testing.T, url string, lease time.Duration) *framework.App {
-	app := framework.New(opener(url)(t, "n"), framework.Config{Logger: slog.New(slog.DiscardHandler), Lease: lease})
+func newApp(t *testing.T, url string, lease time.Duration, opts ...redisstream.Option) *framework.App {
+	app := framework.New(opener(url, opts...)(t, "n"), framework.Config{Logger: slog.New(slog.DiscardHandler), Lease: lease})
 	t.Cleanup(func() { assert.NoError(t, app.Shutdown(context.Background())) })
 	return app
 }
@@ -49,7 +50,7 @@ func streamKey(t *testing.T, client *redis.Client) string {
 func TestTrimmingAcknowledgedEntriesSparesTheirNeighbours(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
-	sendNumbers(t, newApp(t, server.URL(), 0), 300, 1)
+	sendNumbers(t, newApp(t, server.URL(), 0, redisstream.InFormat1()), 300, 1)
 	store := opener(server.URL())(t, "n")
 	defer store.Close()
 	consumer, err := store.Join(t.Context(), transports.Member{Queue: orders, Owner: "me", Lease: time.Minute})
@@ -102,14 +103,21 @@ func TestEntriesOfAConsumerDeletedByHandAreTakenOver(t *testing.T) {
 	}, patience, 10*time.Millisecond)
 }
 
+func usedMemory(t *testing.T, client *redis.Client) (used int64) {
+	for _, key := range client.Keys(t.Context(), "*").Val() {
+		used += client.MemoryUsage(t.Context(), key, 0).Val()
+	}
+	return used
+}
+
 func TestAWaitingMessageTakesLittleMemory(t *testing.T) {
 	t.Parallel()
-	server := testserver.StartRedis(t)
-	const count = 5000
-	sendNumbers(t, newApp(t, server.URL(), 0), count, 256)
-	used, err := server.Client().MemoryUsage(t.Context(), streamKey(t, server.Client()), 0).Result()
-	require.NoError(t, err)
-	assert.Less(t, used/count, int64(400))
+	const count, size = 5000, 256
+	for _, opts := range [][]redisstream.Option{nil, {redisstream.InFormat1()}} {
+		server := testserver.StartRedis(t)
+		sendNumbers(t, newApp(t, server.URL(), 0, opts...), count, size)
+		assert.InDelta(t, size+80, usedMemory(t, server.Client())/count, 64)
+	}
 }
 
 func TestALargeBodyIsStoredOnceAndFreedByItsLastSubscription(t *testing.T) {
@@ -195,7 +203,7 @@ func TestTheHolderOfADeletedEntryAcknowledgesItOnceAloneOrAmongOthers(t *testing
 	for _, count := range []int{1, 2, 3, 40} {
 		server := testserver.StartRedis(t)
 		client := server.Client()
-		sendNumbers(t, newApp(t, server.URL(), 0), count, 1)
+		sendNumbers(t, newApp(t, server.URL(), 0, redisstream.InFormat1()), count, 1)
 		store := opener(server.URL())(t, "n")
 		defer store.Close()
 		consumer, err := store.Join(t.Context(), transports.Member{Queue: orders, Owner: "me", Lease: time.Minute})

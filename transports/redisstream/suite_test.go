@@ -2,6 +2,7 @@ package redisstream_test
 
 import (
 	"log/slog"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,9 +18,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var quiet = redisstream.WithLogger(slog.New(slog.DiscardHandler))
 
-func opener(url string) transporttest.Opener {
+func opener(url string, opts ...redisstream.Option) transporttest.Opener {
 	return func(t *testing.T, namespace string) transports.Transport {
-		store, err := redisstream.Open(t.Context(), url, redisstream.WithNamespace(namespace), quiet)
+		store, err := redisstream.Open(t.Context(), url, append(slices.Clip(opts), redisstream.WithNamespace(namespace), quiet)...)
 		require.NoError(t, err)
 		return store
 	}
@@ -27,6 +28,10 @@ func opener(url string) transporttest.Opener {
 
 func TestConformanceOnOneServer(t *testing.T) {
 	transporttest.Run(t, opener(testserver.StartRedis(t).URL()))
+}
+
+func TestConformanceInFormat1(t *testing.T) {
+	transporttest.Run(t, opener(testserver.StartRedis(t).URL(), redisstream.InFormat1()))
 }
 
 func TestConformanceOnCluster(t *testing.T) {

@@ -23,10 +23,8 @@ import (
 )
 
 const (
-	// A namespace begins at firstFormat, until RaiseFormat.
-	firstFormat, newestFormat = "1", "2"
-	groupName                 = "onmessage"
-	streamField               = "m"
+	groupName   = "onmessage"
+	streamField = "m"
 )
 
 // Transport is a Redis store. It implements transports.Transport and transports.Inspector.
@@ -49,10 +47,12 @@ type Transport struct {
 	nodes   sync.Map // *redis.Client to *node
 	clock   atomic.Pointer[clockReading]
 	format2 atomic.Bool
-	tokens  tokens
-	fence   fence
-	tails   tails
-	wakeups wakeups
+	// nextOffer is the monotonic time from which offerFormat2 may look again.
+	nextOffer atomic.Int64
+	tokens    tokens
+	fence     fence
+	tails     tails
+	wakeups   wakeups
 }
 
 var (
@@ -70,6 +70,8 @@ type options struct {
 
 	persistenceUnchecked bool
 	bodyAge              time.Duration
+	// firstOffer is the monotonic time before which the format is not raised for speed.
+	firstOffer time.Duration
 }
 
 // WithNamespace keeps applications apart on one server. The default is "onmessage".
@@ -137,6 +139,7 @@ func start(ctx context.Context, client redis.UniversalClient, dialer *dialer, ad
 		return nil, err
 	}
 	t.keys = keyspace(t.namespace)
+	t.nextOffer.Store(int64(t.firstOffer))
 	t.cluster, _ = client.(*redis.ClusterClient)
 	t.life, t.end = context.WithCancel(context.Background())
 	t.clock.Store(&clockReading{at: time.Now()})
@@ -216,23 +219,6 @@ func flag(on bool) string {
 
 func (t *Transport) register(ctx context.Context, list, name string) error {
 	r, err := t.run(ctx, registerScript, list, name, t.keys.format(), firstFormat, newestFormat)
-	if err != nil {
-		return err
-	}
-	return t.checkFormat(r.text())
-}
-
-func (t *Transport) checkFormat(stored string) error {
-	if t.format2.Store(stored == newestFormat); stored != "" && stored != firstFormat && stored != newestFormat {
-		return fmt.Errorf("%w: namespace %q at %s has format %.20q, and this release reads up to %s; upgrade it",
-			transports.ErrNewerFormat, t.namespace, t.address, stored, newestFormat)
-	}
-	return nil
-}
-
-// RaiseFormat marks the namespace as holding format 2.
-func (t *Transport) RaiseFormat(ctx context.Context) error {
-	r, err := t.run(ctx, raiseFormatScript, t.keys.format(), firstFormat, newestFormat)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/onmessage/onmessage/internal/wait"
@@ -75,11 +76,14 @@ func (r *trial) send(ctx context.Context) error {
 		_, _ = rand.Read(entries[i].ID[:])
 	}
 	record := transports.RecordKey{Shard: shard, Name: r.owner}
-	return r.commit(ctx, &transports.Batch{
+	b := &transports.Batch{
 		Admit: true, Guards: []transports.Guard{{Key: record}},
-		Appends: []transports.Append{{Shard: shard, Queues: []transports.Queue{r.queue}, Entries: entries}},
-		Puts:    []transports.Put{{Key: record, Record: transports.Record{Version: "1"}}, {Key: record}},
-	})
+		Puts: []transports.Put{{Key: record, Record: transports.Record{Version: "1"}}, {Key: record}},
+	}
+	for some := range slices.Chunk(entries, minPack) { // a pack would raise the format, and needs no other command
+		b.Appends = append(b.Appends, transports.Append{Shard: shard, Queues: []transports.Queue{r.queue}, Entries: some})
+	}
+	return r.commit(ctx, b)
 }
 
 func (r *trial) fetch(ctx context.Context) error {

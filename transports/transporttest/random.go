@@ -5,19 +5,25 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/onmessage/onmessage/transports"
 )
 
 const randomSteps = 250
 
-var modelChecks = []check{randomCheck(1, 0.1, false), randomCheck(2, 0.4, false), randomCheck(3, 0.7, false), randomCheck(4, 0.3, true), randomCheck(5, 0.6, true)}
+// Those with large appends are for a store that keeps the small entries of one append together.
+var modelChecks = []check{
+	randomCheck(1, 0.1, 3, false), randomCheck(2, 0.4, 3, false), randomCheck(3, 0.7, 3, false), randomCheck(4, 0.3, 3, true), randomCheck(5, 0.6, 3, true),
+	randomCheck(6, 0.01, 16, false), randomCheck(7, 0.05, 16, false), randomCheck(8, 0.1, 20, false), randomCheck(9, 0.03, 16, true),
+}
 
-// randomCheck compares the store with the model. variety is the chance that an entry has each unusual trait.
-func randomCheck(seed uint64, variety float64, tenants bool) check {
+// randomCheck compares the store with the model. variety is the chance that an entry has each unusual trait,
+// and size the most entries in an append.
+func randomCheck(seed uint64, variety float64, size int, tenants bool) check {
 	return check{fmt.Sprint("random steps agree with the model, seed ", seed), transports.AllFeatures, func(e *env) {
 		w := &walk{
-			env: e, Rand: rand.New(rand.NewPCG(seed, 0)), variety: variety, tenants: tenants,
+			env: e, Rand: rand.New(rand.NewPCG(seed, 0)), variety: variety, size: size, tenants: tenants,
 			members: []*member{e.join(), e.elsewhere().join()},
 			model:   model{dedup: map[string]transports.ID{}},
 		}
@@ -36,6 +42,7 @@ type walk struct {
 	*env
 	*rand.Rand
 	variety float64
+	size    int
 	tenants bool
 	members []*member
 	model   model
@@ -57,7 +64,7 @@ func (w *walk) takeStep() {
 	case n < 98:
 		w.compare(transports.Ready + transports.Status(w.IntN(5)))
 	default:
-		w.model.maxDepth = pick[int64](w, 0, 0, 20, 40)
+		w.model.maxDepth = pick[int64](w, 0, 0, 7, 14) * int64(w.size)
 		w.configure(transports.Settings{MaxDepth: &w.model.maxDepth})
 	}
 	s, m := w.stats(), &w.model
@@ -89,12 +96,13 @@ func (w *walk) commitSome(appends, settles bool) {
 }
 
 func (w *walk) randomAppend() []transports.Append {
-	entries := make([]transports.Entry, 1+w.IntN(3))
+	entries := make([]transports.Entry, 1+w.IntN(w.size))
 	keys := make([]string, len(entries))
+	usual := pick[int8](w, 0, 0, 0, int8(min(w.size/4, 1)))
 	for i := range entries {
 		w.sent++
 		entry := w.entry(fmt.Sprint("m", w.sent))
-		if w.chance(w.variety) {
+		if entry.Priority = usual; w.chance(w.variety) {
 			entry.Priority = pick[int8](w, -4, -1, 1, 5)
 		}
 		if w.chance(w.variety) {
@@ -109,7 +117,7 @@ func (w *walk) randomAppend() []transports.Append {
 		if w.chance(w.variety / 2) {
 			keys[i] = fmt.Sprint(w.step/20, "-", w.IntN(6))
 		}
-		if w.tenants {
+		if w.tenants && w.chance(3*w.variety) {
 			entry.Tenant = pick(w, "", "x", "xy", "é")
 		}
 		entries[i] = entry
@@ -118,8 +126,8 @@ func (w *walk) randomAppend() []transports.Append {
 }
 
 func (w *walk) randomSettles() (settles []transports.Settle, named []sighting) {
-	for range min(len(w.sightings), 1+w.IntN(10)) {
-		s := pick(w, w.sightings...)
+	for range min(len(w.sightings), 1+w.IntN(3*w.size)) {
+		s := pick(w, w.sightings[max(len(w.sightings)-pick(w, 4*w.size, len(w.sightings)), 0):]...)
 		if slices.ContainsFunc(named, func(other sighting) bool { return other.ID == s.ID }) {
 			continue
 		}
@@ -151,7 +159,7 @@ func (w *walk) fetchSome() {
 	if len(ready) == 0 {
 		return // a fetch might wait; the counts show that nothing is ready
 	}
-	c, req := pick(w, w.members...), transports.FetchRequest{Max: 1 + w.IntN(8)}
+	c, req := pick(w, w.members...), transports.FetchRequest{Max: 1 + w.IntN(3*w.size)}
 	got := c.gather(1, func(int) transports.Fetched { return c.fetch(req) })
 	if w.tenants {
 		ready = inTurnsLike(ready, got)
@@ -178,8 +186,15 @@ func inTurnsLike(ready []*modelled, got []transports.Stored) (want []*modelled) 
 func (w *walk) compare(status transports.Status) {
 	got := w.browse(status)
 	w.requireSame(w.model.with(status), got)
+	if len(got) > 0 {
+		m := pick(w, got...)
+		found, err := w.admin.Find(w.ctx, w.queue, m.ID, time.UnixMilli(m.ID.Millis()))
+		w.NoError(err)
+		w.NotNil(found, "step %d: %s is not found", w.step, m.Head)
+		w.Equal([]any{m.Position, status, m.Head}, []any{found.Position, found.Status, found.Head}, "step %d", w.step)
+	}
 	for _, m := range got {
-		if status != transports.Running && w.chance(0.4) {
+		if status != transports.Running && w.chance(1.2/float64(w.size)) {
 			w.sightings = append(w.sightings, sighting{Stored: m})
 		}
 	}

@@ -1,8 +1,16 @@
 -- The appends of a commit. An entry is its record alone, or ENTRY arguments, at these offsets after the record.
 -- RANK is empty for a message that goes into the stream, and otherwise has its tenant too.
+-- An append with packs has only the other entries as arguments. It has the index of each among all, and their number.
 local RANK, ENTRY_KEY, ENTRY_DUE, ENTRY_EXPIRES, ENTRY_STATE, ENTRY_BODY, DEDUP, UNIQUE, ENTRY = 1, 2, 3, 4, 5, 6, 7, 8, 9
 
 local function strideOf(append) return append.plain and 1 or ENTRY end
+
+local function indexAt(append, at)
+  local n = (at - append.first) / strideOf(append)
+  return append.packs and append.indexes[n + 1] or n
+end
+
+local function packedIn(append) return append.packs and append.size - #append.indexes or 0 end
 
 local function idAt(at) return ARGV[at]:sub(3, 18) end
 
@@ -20,7 +28,7 @@ end
 -- Counts the entries that would add to q's depth.
 local function countNew(q, append, places, seen)
   if append.plain then return append.last - append.first + 1 end
-  local count = #places
+  local count = #places + packedIn(append)
   for _, at in ipairs(append.unique and places or {}) do
     local conflict, key = ARGV[at + UNIQUE]:sub(1, 1), ARGV[at + UNIQUE]:sub(2)
     if conflict == KEEP_OLD or conflict == KEEP_NEW then
@@ -33,7 +41,8 @@ local function countNew(q, append, places, seen)
 end
 
 local function depthOf(q)
-  return call('XLEN', q .. 'stream') + call('HLEN', q .. 'entries') - call('ZCARD', q .. 'dead')
+  local more = call('HMGET', q .. 'meta', MORE_READY, MORE_HELD)
+  return call('XLEN', q .. 'stream') + call('HLEN', q .. 'entries') + (more[1] or 0) + (more[2] or 0) - call('ZCARD', q .. 'dead')
 end
 
 -- Gives a queue that the appends would take past its depth limit.
@@ -65,28 +74,46 @@ local function dropDuplicates(append, index, window, duplicates)
     local key = not append.plain and ARGV[at + DEDUP] or ''
     local first = key ~= '' and call('SET', key, idAt(at), 'NX', 'GET', 'PX', window)
     if first then
-      push(duplicates, index, first)
+      push(duplicates, index + indexAt(append, at), first)
       if ARGV[at + ENTRY_BODY] ~= '' then call('UNLINK', ARGV[at + ENTRY_BODY]) end
     else
       kept[#kept + 1] = at
     end
-    index = index + 1
   end
-  return kept, index
+  return kept, index + (append.size or (append.last - append.first + 1) / strideOf(append))
 end
 
--- Gives a ref that comes after all that the queue has had. The stream's own ids are the clock, so an empty entry
--- is added and deleted if this script has not added one yet.
-local function nextRef(q, meta, rank)
-  if not meta.lastID then
+-- The stream's own ids are the clock, so a position outside the stream counts on from the last of them. To get a new
+-- one, an empty entry is added and deleted.
+local function anchor(q, meta, afresh)
+  if afresh or not meta.lastID then
     meta.lastID = call('XADD', q .. 'stream', '*', FIELD, '')
     call('XDEL', q .. 'stream', meta.lastID)
   end
   if meta.anchorID ~= meta.lastID then
     meta.anchorID, meta.anchor, meta.counter = meta.lastID, positionOf(meta.lastID), 0
   end
-  meta.counter = meta.counter + 1
-  return string.format('%s%s%06x', rank:sub(1, 1), meta.anchor, meta.counter) .. rank:sub(2)
+end
+
+local function refAt(meta, rank, counter) return string.format('%s%s%06x', rank:sub(1, 1), meta.anchor, counter) .. rank:sub(2) end
+
+-- Gives a ref that comes after all that the queue has had.
+local function nextRef(q, meta, append, at)
+  anchor(q, meta)
+  meta.counter = append.packs and 2 * indexAt(append, at) + 2 or meta.counter + 2
+  return refAt(meta, ARGV[at + RANK], meta.counter)
+end
+
+-- Adds a part for each pack to entries and ready.
+local function addParts(q, meta, append, entries, ready)
+  anchor(q, meta, true)
+  for _, pack in ipairs(append.packs) do
+    local ref = refAt(meta, pack.rank, 2 * ARGV[pack.at]:byte(-1) + 3)
+    push(entries, ref, ARGV[pack.at])
+    push(ready, ref)
+    if pack.expires then call('ZADD', q .. PART_EXPIRY, pack.expires, ref) end
+  end
+  addMore(q, MORE_READY, packedIn(append) - #append.packs)
 end
 
 -- Settles the conflicts over unique keys, and gives the places of the entries that go into q. The holders that they
@@ -119,11 +146,15 @@ end
 local function appendTo(q, meta, append, places)
   local stream, time, refs = q .. 'stream', nil, {}
   local entries, states, expiring, ready, blocked, behind, delayed, dues = {}, {}, {}, {}, {}, {}, {}, {}
+  local expiringInStream = {}
+  if append.packs then addParts(q, meta, append, entries, ready) end
   for _, at in ipairs(places) do
     if append.plain or ARGV[at + RANK] == '' then
       meta.lastID, meta.readied = call('XADD', stream, '*', FIELD, ARGV[at]), true
+      local expires = expiryOf(ARGV[at])
+      if expires then push(expiringInStream, expires, refOf(meta.lastID)) end
     else
-      local ref, key, due = nextRef(q, meta, ARGV[at + RANK]), ARGV[at + ENTRY_KEY], ARGV[at + ENTRY_DUE]
+      local ref, key, due = nextRef(q, meta, append, at), ARGV[at + ENTRY_KEY], ARGV[at + ENTRY_DUE]
       push(entries, ref, ARGV[at])
       if append.tenants then push(refs, ref) end
       if append.holds and append.holds[at] then holdKey(q, append.holds[at], ref, idAt(at), key, ARGV[at + ENTRY_BODY], ARGV[at + ENTRY_EXPIRES]) end
@@ -144,6 +175,8 @@ local function appendTo(q, meta, append, places)
     addAll(q .. 'dead', ready)
     ready, refs = {}, {}
   end
+  if append.packs then meta.counter = 2 * append.size + 2 end
+  bulk('ZADD', q .. EXPIRY_2, expiringInStream)
   if #entries > 0 then
     bulk('HSET', q .. 'entries', entries)
     bulk('HSET', q .. 'states', states)
@@ -164,6 +197,11 @@ local function appendTo(q, meta, append, places)
   meta.appended = true
 end
 
+local function keepBody(key, shares)
+  call(shares > 0 and 'PERSIST' or 'UNLINK', key)
+  if shares > 1 then call('SET', key .. '|shares', shares) end
+end
+
 local function applyAppend(append, places, metaOf, duplicates, replaced)
   local copies, queues = {}, 0
   append.firstIDs = append.unique and {}
@@ -171,26 +209,25 @@ local function applyAppend(append, places, metaOf, duplicates, replaced)
     local meta = metaOf(q)
     if meta.epoch then
       local kept = append.unique and resolveConflicts(q, meta, append, places, replaced) or places
-      if #kept > 0 then appendTo(q, meta, append, kept) end
+      if #kept > 0 or append.packs then appendTo(q, meta, append, kept) end
       for _, at in ipairs(append.unique and kept or {}) do copies[at] = (copies[at] or 0) + 1 end
       queues = queues + 1
     end
   end
   for _, at in ipairs((append.bodies or append.unique) and places or {}) do
     local body, count = ARGV[at + ENTRY_BODY], append.unique and (copies[at] or 0) or queues
-    if count == 0 and append.unique and append.firstIDs[at] then push(duplicates, append.index + (at - append.first) / ENTRY, append.firstIDs[at]) end
-    if body ~= '' then
-      call(count > 0 and 'PERSIST' or 'UNLINK', body)
-      if count > 1 then call('SET', body .. '|shares', count) end
-    end
+    if count == 0 and append.unique and append.firstIDs[at] then push(duplicates, append.index + indexAt(append, at), append.firstIDs[at]) end
+    if body ~= '' then keepBody(body, count) end
   end
+  for _, pack in ipairs(append.packs or {}) do keepBody(pack.key, queues) end
 end
 
--- Calls visit with the key of each large body that the caller wrote ahead of this script.
+-- Calls visit with the key of each large body and pack that the caller wrote ahead of this script.
 local function eachBody(appends, visit)
   for _, append in ipairs(appends) do
     for at = append.first, append.bodies and append.last or 0, ENTRY do
       if ARGV[at + ENTRY_BODY] ~= '' then visit(ARGV[at + ENTRY_BODY]) end
     end
+    for _, pack in ipairs(append.packs or {}) do visit(pack.key) end
   end
 end

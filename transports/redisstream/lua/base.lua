@@ -33,18 +33,6 @@ local function push(list, first, second)
   list[n + 1], list[n + 2] = first, second
 end
 
--- A ref names a message and sorts in delivery order: a digit for the priority, a stream id, and a counter
--- for messages that were stored after that id without entering the stream.
--- The message's tenant follows.
-local NORMAL, IN_STREAM, REF_LENGTH = '5', '000000', 27
-
-local function positionOf(id)
-  local ms, seq = id:match('(%d+)-(%d+)')
-  return string.format('%012x%08x', ms, seq)
-end
-
-local function refOf(id) return NORMAL .. positionOf(id) .. IN_STREAM end
-
 local function idOf(ref)
   return string.format('%d-%d', tonumber(ref:sub(2, 13), 16), tonumber(ref:sub(14, 21), 16))
 end
@@ -88,6 +76,11 @@ end
 -- Gives the bound for the refs that come after one, whatever its tenant.
 local function past(ref) return #ref < REF_LENGTH and '(' .. ref or '(' .. ref:sub(1, REF_LENGTH) .. '\255' end
 
--- A sender that knows only format 1 may still run, and sweeps what is in the first of these sets. The second has the
--- refs that it would remove wrongly: those with a tenant or a unique key, and those ahead of a ref in "left".
-local EXPIRY, EXPIRY_2 = 'expiry', 'expiry2'
+-- A body has a count only while several entries share it.
+local function releaseBody(key)
+  local shares = key .. '|shares'
+  if call('DECR', shares) <= 0 then call('UNLINK', key, shares) end
+end
+
+local function shareBody(key) call('SET', key .. '|shares', (call('GET', key .. '|shares') or 1) + 1) end
+

@@ -6,12 +6,18 @@ local page = newPage()
 if status == 'ready' then
   local delivered, first = findGroup(q) or '0-0', tonumber(after:sub(1, 1))
   for rank = first, 9 do
-    if #page.refs < limit then
-      addReady(q, page, tostring(rank), rank == first and after or tostring(rank), limit - #page.refs, delivered)
-    end
+    if page.count < limit then addReady(q, page, tostring(rank), rank == first and after or tostring(rank), limit, delivered) end
   end
 elseif status == 'running' then
-  local owners, ids, refs = runningOwners(q), {}, {}
+  local owners, parts = runningOwners(q)
+  local ids, refs, members = {}, {}, {}
+  for ref, part in pairs(parts) do
+    for _, index in ipairs({ part.members:byte(1, -1) }) do
+      local member = memberRef(part, index)
+      owners[member], members[member] = owners[ref], { part, index }
+    end
+    owners[ref] = nil
+  end
   if after:sub(1, 1) <= NORMAL then
     local from = #after > 1 and after:sub(1, 1) == NORMAL and '(' .. idOf(after) or '-'
     for _, pending in ipairs(redis.pcall('XPENDING', q .. 'stream', GROUP, from, '+', limit)) do
@@ -26,17 +32,31 @@ elseif status == 'running' then
   for i = 1, math.min(limit, #refs) do
     local id = ids[refs[i]]
     local entry = id and call('XRANGE', q .. 'stream', id, id)[1]
-    if entry or not id then addTo(page, refs[i], entry and recordOf(entry), owners[refs[i]]) end
+    if members[refs[i]] then
+      addMember(page, members[refs[i]][1], members[refs[i]][2], owners[refs[i]])
+    elseif entry or not id then
+      addTo(page, refs[i], entry and recordOf(entry), owners[refs[i]])
+    end
   end
 elseif status == 'expired' then
+  local time = now()
+  -- Each of these parts has a member that has expired, so this unpacks only as many as fill the page.
+  for _ = 1, 16 do
+    local ref = call('ZRANGE', q .. PART_EXPIRY, '-inf', time, 'BYSCORE', 'LIMIT', 0, 1)[1]
+    if not ref or call('ZCOUNT', q .. EXPIRY_2, '-inf', time) >= limit then break end
+    local part = readParts(q, { ref }, {})[ref]
+    if part then unpackPart(q, part) else call('ZREM', q .. PART_EXPIRY, ref) end
+  end
   for _, expiry in ipairs({ q .. EXPIRY, q .. EXPIRY_2 }) do
     while #page.refs == 0 do
-      local refs = call('ZRANGE', expiry, '-inf', now(), 'BYSCORE', 'LIMIT', 0, limit)
+      local refs = call('ZRANGE', expiry, '-inf', time, 'BYSCORE', 'LIMIT', 0, limit)
       if #refs == 0 then break end
       for _, ref in ipairs(refs) do
         local set = setOf(q, ref, WAITING_SETS)
+        local id = not set and mayBeInStream(ref) and idOf(ref)
+        local entry = id and not isPending(q, id) and call('XRANGE', q .. 'stream', id, id)[1]
         -- One that is running would stand in the way of the rest. A release puts it back.
-        if set then addTo(page, ref, nil, set) else call('ZREM', expiry, ref) end
+        if set or entry then addTo(page, ref, entry and recordOf(entry), set or 'ready') else call('ZREM', expiry, ref) end
       end
     end
   end

@@ -22,7 +22,7 @@ else
   plan = cjson.decode(ARGV[3])
 end
 local NONE = {}
-local acks, settles, appends = plan.acks or NONE, plan.settles or NONE, plan.appends or NONE
+local acks, partAcks, settles, appends = plan.acks or NONE, plan.partAcks or NONE, plan.settles or NONE, plan.appends or NONE
 
 local metas = {}
 local function metaOf(q)
@@ -68,9 +68,15 @@ local bodyLost = false
 eachBody(appends, function(body) bodyLost = bodyLost or call('EXISTS', body) == 0 end)
 if bodyLost then return redis.error_reply('TRYAGAIN a large body was not written') end
 
+for _, run in ipairs(plan.unpacked or NONE) do unpackHeld(run) end
+local seenParts = {}
+for _, run in ipairs(partAcks) do
+  if not findParts(run, seenParts) then return refuse({ 'doubt' }) end
+end
+
 local stale, index, named = { 'stale' }, 0, {}
 for _, settle in ipairs(settles) do index = checkSettle(settle, index, stale, named) end
-if #stale > 1 then return refuse(#acks > 0 and { 'doubt' } or stale) end
+if #stale > 1 then return refuse(#acks + #partAcks > 0 and { 'doubt' } or stale) end
 for _, run in ipairs(acks) do
   local seen = named[run.queue]
   for at = run.first, seen and run.last or 0 do
@@ -104,6 +110,10 @@ end
 for _, run in ipairs(acks) do
   deleteAcked(run)
   call('HINCRBY', run.queue .. 'meta', 'acked', run.last - run.first + 1)
+  metaOf(run.queue).settled = true
+end
+for _, run in ipairs(partAcks) do
+  call('HINCRBY', run.queue .. 'meta', 'acked', shrinkParts(run))
   metaOf(run.queue).settled = true
 end
 for _, settle in ipairs(settles) do applySettle(settle, metaOf(settle.queue)) end

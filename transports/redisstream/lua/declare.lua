@@ -6,7 +6,7 @@ local meta, time = q .. 'meta', now()
 local created = call('HSETNX', meta, 'epoch', epoch)
 ensureGroup(q)
 if created == 1 then
-  call('HSET', meta, 'attended', time)
+  attend(q, time)
   -- Start after this millisecond, in which a queue of the same name may have been dropped, so that none of its ids repeats.
   redis.pcall('XSETID', q .. 'stream', string.format('%d-0', time + 1))
 end
@@ -27,6 +27,6 @@ end
 if owner ~= '' then
   call('ZADD', q .. 'members', time + lease, owner)
   call('HSET', q .. 'info', owner, info)
-  call('HSET', meta, 'attended', time)
+  attend(q, time)
 end
 return { created, call('HGET', meta, 'epoch') }

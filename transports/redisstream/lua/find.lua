@@ -4,7 +4,8 @@
 -- Answers with a page of the one found, whose detail is its status or "@" and its owner, and the position from which
 -- to go on, empty at the end.
 local q, id, from, to, damagedAt, skips = unpack(ARGV)
-local STEP = 1000
+-- A script reads this many entries of each kind, and opens this many packs.
+local STEP, PACKS_STEP = 1000, 32
 local page, horizon = newPage(), nil
 
 local function matches(position, record)
@@ -28,6 +29,7 @@ end
 
 -- Ids mostly rise with position, above all within one large batch. This gives the last number from low to high whose
 -- record's id is not past the wanted one. It compares numbers, since Lua orders strings by the server's locale.
+-- Its callers do without it if the ACL refuses what they need for it.
 local function bisect(low, high, recordAt)
   local millis, counter = orderOf(id, 1)
   while low < high do
@@ -57,7 +59,7 @@ local function bisectStream(firstMillis, lastMillis)
     return entry and entry[2][2]
   end
   local millis = bisect(firstMillis, lastMillis, function(millis) return recordAt(millis, 0) end)
-  local last = call('XREVRANGE', q .. 'stream', string.format('%d', millis), string.format('%d', millis), 'COUNT', 1)[1]
+  local last = redis.pcall('XREVRANGE', q .. 'stream', string.format('%d', millis), string.format('%d', millis), 'COUNT', 1)[1]
   return last and searchEntries(entriesAt(millis, bisect(0, tonumber(last[1]:match('%d+$')), function(seq) return recordAt(millis, seq) end)))
 end
 
@@ -71,9 +73,33 @@ local function searchStream()
   return bisectStream(millis, millis) or bisectStream(millis, millisOf(to))
 end
 
+-- A part's record has the times and counters of its lowest and highest ids.
+local function mayHave(record)
+  local millis, counter = orderOf(id, 1)
+  local lowMillis, lowCounter = orderOf(record, 3)
+  local highMillis, highCounter = orderOf(record, 11)
+  return (lowMillis < millis or lowMillis == millis and lowCounter <= counter) and (highMillis > millis or highMillis == millis and highCounter >= counter)
+end
+
+local function searchPart(part, detail)
+  local records = recordsOf(part)
+  for i = 1, #part.members do
+    if matches(records[2 * i - 1]:sub(2), records[2 * i]) then
+      addMember(page, part, part.members:byte(i), detail)
+      return true
+    end
+  end
+end
+
 local function searchAmong(refs, detailOf)
+  local opened = 0
   for i, record in ipairs(bulkRead('HMGET', q .. 'entries', refs)) do
-    if matches(refs[i]:sub(2, REF_LENGTH), record) then
+    local position, part = refs[i]:sub(2, REF_LENGTH), partOf(q, refs[i], record)
+    if part and mayHave(record) then
+      if opened == PACKS_STEP then return stopAt(position) end
+      if searchPart(part, detailOf(refs[i])) then return true end
+      opened = opened + 1
+    elseif not part and matches(position, record) then
       addTo(page, refs[i], nil, detailOf(refs[i]))
       return true
     end
@@ -84,7 +110,8 @@ local function searchSet(set)
   local function search(refs) return searchAmong(refs, function() return statusOf(set) end) end
   local function refsAt(index) return call('ZRANGE', q .. set, index, index) end
   local function bisectSet(first, last)
-    return search(refsAt(bisect(call('ZLEXCOUNT', q .. set, '-', '(' .. first), call('ZLEXCOUNT', q .. set, '-', past(last)) - 1,
+    local before = redis.pcall('ZLEXCOUNT', q .. set, '-', '(' .. first)
+    return tonumber(before) and search(refsAt(bisect(before, call('ZLEXCOUNT', q .. set, '-', past(last)) - 1,
       function(index) return call('HGET', q .. 'entries', refsAt(index)[1]) end)))
   end
   for rank = 0, call('EXISTS', q .. set) == 1 and 9 or -1 do
@@ -104,6 +131,7 @@ local function searchRunning()
     local position = ref:sub(2, REF_LENGTH)
     if position >= from and position <= (horizon or to) then push(refs, ref) end
   end
+  table.sort(refs, function(x, y) return x:sub(2) < y:sub(2) end) -- so that it can stop at a position
   return searchAmong(refs, function(ref) return '@' .. owners[ref] end)
 end
 

@@ -28,12 +28,3 @@ end
 local function isPending(q, id)
   return redis.pcall('XPENDING', q .. 'stream', GROUP, id, id, 1)[1]
 end
-
-local function entriesOutsideSets(q)
-  local count = call('HLEN', q .. 'entries')
-  if count == 0 then return 0 end
-  for _, set in ipairs({ 'ready', 'lined', 'blocked', 'delayed', 'dead' }) do
-    count = count - call('ZCARD', q .. set)
-  end
-  return count
-end

@@ -10,7 +10,7 @@ if not deadline then return { 'evicted' } end
 
 call('ZADD', members, time + lease, owner)
 call('HSET', q .. 'info', owner, info)
-call('HSET', meta, 'attended', time)
+attend(q, time)
 if sample ~= '' then
   call('XADD', q .. 'samples', 'MINID', time - sampleAge, '*', 's', sample)
   call('XTRIM', q .. 'samples', 'MAXLEN', '~', maxSamples)

@@ -1,62 +1,88 @@
 -- Reading messages without taking them.
 
-local function newPage() return { refs = {}, records = {}, details = {} } end
+-- count is that of the messages, since a ref may be a part's.
+local function newPage() return { refs = {}, records = {}, details = {}, parts = {}, count = 0 } end
 
 -- Gives refs, records, states and details as four lists of one length. Records that were not given are read here.
-local function finishPage(q, page)
-  local missing, places, states = {}, {}, {}
+-- In place of its state a part has its members' offsets, and a fifth list has each part's bytes. That is empty if
+-- they are more than mostBytes, since Lua is slow on long strings.
+local function finishPage(q, page, mostBytes)
+  local missing, places, states, located, size, contents = {}, {}, {}, {}, 0, {}
   for i, ref in ipairs(page.refs) do
+    local part = page.parts[i]
     states[i], page.details[i] = '', page.details[i] or ''
-    if not page.records[i] then
-      push(missing, ref)
-      push(places, i)
+    if part then
+      states[i], part.from, part.to = locate(part)
+      page.records[i], located[#located + 1], size = part.head .. part.members, part, size + part.to - part.from
+    elseif not page.records[i] then
+      missing[#missing + 1], places[#places + 1] = ref, i
     end
   end
   local records, found = bulkRead('HMGET', q .. 'entries', missing), bulkRead('HMGET', q .. 'states', missing)
   for i, place in ipairs(places) do
     page.records[place], states[place] = records[i] or '', found[i] or ''
   end
-  return { page.refs, page.records, states, page.details }
+  for i, part in ipairs((wholePacks or size <= (mostBytes or size)) and located or {}) do contents[i] = readRange(part, part.from, part.to) end
+  return { page.refs, page.records, states, page.details, contents }
 end
 
 local function addTo(page, ref, record, detail)
   local n = #page.refs + 1
-  page.refs[n], page.records[n], page.details[n] = ref, record, detail
+  page.refs[n], page.records[n], page.details[n], page.count = ref, record, detail, page.count + 1
+end
+
+local function addPart(page, part, detail)
+  addTo(page, part.ref, nil, detail)
+  page.parts[#page.refs], page.count = part, page.count + #part.members - 1
+end
+
+local function addMember(page, part, index, detail) addPart(page, narrowed(part, string.char(index)), detail) end
+
+-- Gives the ref of the last message.
+local function lastOf(page)
+  local part = page.parts[#page.refs]
+  return part and memberRef(part, part.members:byte(-1)) or page.refs[#page.refs]
 end
 
 local function inOrder(x, y) return x:sub(1, REF_LENGTH) < y:sub(1, REF_LENGTH) end
 
--- Adds up to limit ready messages of one priority, after a ref, from the ready sets and the stream together.
+-- Adds ready messages of one priority, after a ref, from the ready sets and the stream together, until the page has limit.
 local function addReady(q, page, rank, after, limit, delivered)
-  local function from(set) return call('ZRANGE', q .. set, past(after), '(' .. rank .. 'g', 'BYLEX', 'LIMIT', 0, limit) end
-  local refs, lined = from('ready'), from('lined')
+  local room, to = limit - page.count, '(' .. rank .. 'g'
+  -- The first part may have up to 256 members that are not after the ref.
+  local refs, parts = readyFront(q, past(after), to, room + 256, room + 1)
+  local lined = call('ZRANGE', q .. 'lined', past(after), to, 'BYLEX', 'LIMIT', 0, room)
   local mixed = #refs > 0 and #lined > 0
   for _, ref in ipairs(lined) do push(refs, ref) end
   if mixed then table.sort(refs, inOrder) end
   local entries = {}
   if rank == NORMAL then
     local from = #after > 1 and after > refOf(delivered) and idOf(after) or delivered
-    entries = call('XRANGE', q .. 'stream', '(' .. from, '+', 'COUNT', limit)
+    entries = call('XRANGE', q .. 'stream', '(' .. from, '+', 'COUNT', room)
   end
   local r, e = 1, 1
   local entryRef = entries[1] and refOf(entries[1][1])
-  for _ = 1, math.min(limit, #refs + #entries) do
+  while page.count < limit and (entryRef or refs[r]) do
     if entryRef and (not refs[r] or entryRef < refs[r]) then
       addTo(page, entryRef, recordOf(entries[e]))
       e = e + 1
       entryRef = entries[e] and refOf(entries[e][1])
     else
-      addTo(page, refs[r])
+      local part = parts[refs[r]]
+      local members = part and membersAfter(part, after):sub(1, limit - page.count)
+      if not part then addTo(page, refs[r]) elseif members ~= '' then addPart(page, narrowed(part, members)) end
       r = r + 1
     end
   end
 end
 
--- Gives the owner of each held message, by ref.
+-- Gives the owner of each held entry, and those that are parts, by ref.
 local function runningOwners(q)
-  local owners = {}
+  local owners, parts = {}, {}
   for _, owner in ipairs(call('SMEMBERS', q .. 'holders')) do
-    for _, ref in ipairs(call('HKEYS', q .. 'held|' .. owner)) do owners[ref] = owner end
+    local refs = call('HKEYS', q .. 'held|' .. owner)
+    for _, ref in ipairs(refs) do owners[ref] = owner end
+    readParts(q, refs, parts)
   end
-  return owners
+  return owners, parts
 end

@@ -41,9 +41,9 @@ end
 
 local delivered = ensureGroup(q)
 for i, cursor in ipairs(cursors) do
-  local before = #page.refs
-  if before < limit then addReady(q, page, tostring(i - 1), cursor, limit - before, delivered) end
-  if #page.refs > before then cursors[i] = page.refs[#page.refs] end
+  local before = page.count
+  if before < limit then addReady(q, page, tostring(i - 1), cursor, limit, delivered) end
+  if page.count > before then cursors[i] = lastOf(page) end
 end
 
 if #page.refs == 0 then fallAsleep(q) end

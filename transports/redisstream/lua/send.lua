@@ -19,7 +19,11 @@ if ARGV[3] == '' then
   local last = seen[1] or '0'
   if seen[3] and (seen[2] or '') == ARGV[5] and last < number and last >= expected and not latestLost then
     local stream, id = q .. 'stream', nil
-    for i = 9, #ARGV do id = redis.call('XADD', stream, '*', 'm', ARGV[i]) end
+    for i = 9, #ARGV do
+      id = redis.call('XADD', stream, '*', 'm', ARGV[i])
+      local expires = expiryOf(ARGV[i])
+      if expires then redis.call('ZADD', q .. EXPIRY_2, expires, refOf(id)) end
+    end
     redis.call('SET', ARGV[1], number, 'PX', tokenAge)
     local skew = math.abs(id:match('%d+') - ARGV[7]) + ARGV[8]
     if skew > seen[3] + 0 then

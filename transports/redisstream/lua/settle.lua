@@ -50,7 +50,7 @@ local function checkSettle(settle, index, stale, named)
     elseif receipt == WAS_DEAD then
       valid = settle.outcome ~= 'release' and call('ZSCORE', q .. 'dead', ref)
     else
-      valid = setOf(q, ref, WAITING_SETS)
+      valid = setOf(q, ref, WAITING_SETS) or unpackAround(q, ref)
     end
     -- A receipt from a script's own take is odd, and says that the message had left the stream.
     if not valid and receipt ~= WAS_DEAD and (not held or tonumber(receipt:sub(16), 16) % 2 == 0) then
@@ -202,17 +202,6 @@ local function finish(settle, meta)
   meta.readied = meta.readied or #ready > 0
 end
 
--- A body has a count only while several messages share it.
-local function releaseBodies(settle)
-  for at = settle.first, settle.last, CHANGE do
-    local body = ARGV[at + BODY]
-    if body ~= '' then
-      local shares = body .. '|shares'
-      if call('DECR', shares) <= 0 then call('UNLINK', body, shares) end
-    end
-  end
-end
-
 local function delay(q, meta, refs, scored)
   if #refs == 0 then return end
   local before = nextDue(q)
@@ -297,7 +286,9 @@ local function applySettle(settle, meta)
   else
     bulk('HDEL', q .. 'entries', stored)
     bulk('HDEL', q .. 'states', stored)
-    releaseBodies(settle)
+    for at = settle.first, settle.last, CHANGE do
+      if ARGV[at + BODY] ~= '' then releaseBody(ARGV[at + BODY]) end
+    end
   end
   finish(settle, meta)
   call('HINCRBY', q .. 'meta', outcome, count)
@@ -316,4 +307,5 @@ local function deleteAcked(run)
     from = stretch.last
   end
   call('XDEL', stream, unpack(ARGV, from, run.last))
+  if run.expiring then call('ZREM', run.queue .. EXPIRY_2, unpack(ARGV, run.expiring.first, run.expiring.last)) end
 end

@@ -1,6 +1,6 @@
 -- Gives a queue's settings, counts and live members, or nothing if it does not exist.
 local q = ARGV[1]
-local meta = call('HMGET', q .. 'meta', 'epoch', 'paused', 'maxDepth', 'acked', 'expired', 'removed', 'buried', 'attended')
+local meta = call('HMGET', q .. 'meta', 'epoch', 'paused', 'maxDepth', 'acked', 'expired', 'removed', 'buried', 'attended', MORE_READY, MORE_HELD)
 if not meta[1] then return {} end
 for i = 2, #meta do meta[i] = tonumber(meta[i]) or 0 end
 
@@ -16,14 +16,24 @@ if length > 0 then
   consider('ready', first and refOf(first[1]))
 end
 
-local ready, blocked, delayed, dead, overdue, held, expired = 0, 0, 0, 0, 0, 0, 0
+-- A part counts as one until its last member has expired. Past the first few thousand, each counts as their mean.
+local function expiredInParts()
+  local refs, count = call('ZRANGE', q .. PART_EXPIRY, '-inf', time, 'BYSCORE', 'LIMIT', 0, CHUNK), 0
+  for _, part in pairs(readParts(q, refs, {})) do
+    count = count + (struct.unpack('>I6', part.head, PART_LATEST) <= time and #part.members or 1)
+  end
+  return #refs < CHUNK and count or math.floor(count * call('ZCOUNT', q .. PART_EXPIRY, '-inf', time) / CHUNK)
+end
+
+local ready, blocked, delayed, dead, overdue, held = 0, 0, 0, 0, 0, 0
+local expired = call('ZCOUNT', q .. EXPIRY_2, '-inf', time)
 local stored = call('HLEN', q .. 'entries')
 if stored > 0 then
   ready, blocked = call('ZCARD', q .. 'ready') + call('ZCARD', q .. 'lined'), call('ZCARD', q .. 'blocked')
   delayed, dead = call('ZCARD', q .. 'delayed'), call('ZCARD', q .. 'dead')
-  held = stored - ready - blocked - delayed - dead
+  ready, held = ready + meta[9], stored - ready - blocked - delayed - dead + meta[10]
   overdue = call('ZCOUNT', q .. 'due', '-inf', time)
-  expired = call('ZCOUNT', q .. EXPIRY, '-inf', time) + call('ZCOUNT', q .. EXPIRY_2, '-inf', time)
+  expired = expired + call('ZCOUNT', q .. EXPIRY, '-inf', time) + expiredInParts()
   if overdue > 0 then consider('ready', call('ZRANGE', q .. 'due', 0, 0)[1]) end
   for _, set in ipairs({ 'ready', 'lined', 'blocked' }) do
     local ref = call('ZRANGE', q .. set, 0, 0)[1]

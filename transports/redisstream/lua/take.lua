@@ -4,9 +4,12 @@
 -- each followed by the milliseconds that it rests.
 local byTenant = tenantMax > 0 or tenantRate > 0 or call('EXISTS', q .. 'lined', q .. 'resting', q .. 'turns') > 0
 local resting = {}
+-- Past this, a second round trip for the packs costs less than passing them through Lua.
+local MOST_PACKED_BYTES = 24000
 
 local function takeChosen(ref)
-  if call('ZREM', q .. 'ready', ref) == 1 or #ref > REF_LENGTH and leaveLine(q, ref) then
+  local function leaveReady() return call('ZREM', q .. 'ready', ref) == 1 end
+  if leaveReady() or #ref > REF_LENGTH and leaveLine(q, ref) or unpackAround(q, ref) and leaveReady() then
     addTo(page, ref)
   elseif mayBeInStream(ref) and ref > refOf(delivered) then
     local entry = call('XRANGE', q .. 'stream', idOf(ref), idOf(ref))[1]
@@ -57,4 +60,4 @@ if call('EXISTS', q .. 'ready', q .. 'lined', q .. 'resting') == 0 and not overd
   state = 'plain'
   if call('EXISTS', q .. 'gate') == 0 then call('XGROUP', 'CREATE', q .. 'gate', GROUP, '$', 'MKSTREAM') end
 end
-return { retryIn, state, tried, finishPage(q, page), entries, resting }
+return { retryIn, state, tried, finishPage(q, page, MOST_PACKED_BYTES), entries, resting }

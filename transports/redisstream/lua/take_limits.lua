@@ -13,16 +13,25 @@ if paused then return { 0, 'paused', 0, finishPage(q, page), entries } end
 local retryIn = sortOverdue(q, scanned)
 local delivered, pending = ensureGroup(q)
 
-local heldAtStart = tenantMax > 0 and pending + entriesOutsideSets(q)
+local function heldOutsideStream()
+  local count = call('HLEN', q .. 'entries')
+  if count == 0 then return 0 end
+  for _, set in ipairs({ 'ready', 'lined', 'blocked', 'delayed', 'dead' }) do
+    count = count - call('ZCARD', q .. set)
+  end
+  return count + (call('HGET', q .. 'meta', MORE_HELD) or 0)
+end
 
-local function taken() return #page.refs + #entries end
+local heldAtStart = tenantMax > 0 and pending + heldOutsideStream()
+
+local function taken() return page.count + #entries end
 
 local function retrySooner(millis)
   if retryIn == 0 or millis < retryIn then retryIn = math.max(millis, 1) end
 end
 
 local function groupsHeld()
-  if groupSize == 1 then return pending + entriesOutsideSets(q) end
+  if groupSize == 1 then return pending + heldOutsideStream() end
   local count, seen = pending, {}
   for _, holder in ipairs(call('SMEMBERS', q .. 'holders')) do
     for _, group in ipairs(call('HVALS', q .. 'held|' .. holder)) do

@@ -72,8 +72,9 @@ end
 -- Gives the rank of the most urgent message with no tenant, and how many have that rank, counting up to limit.
 local function firstWithNoTenant(limit)
   local counts, best = { [tonumber(NORMAL)] = call('XLEN', q .. 'stream') - pending }, nil
-  for _, refs in ipairs({ call('ZRANGE', q .. 'ready', 0, limit - 1), overdueFrom(q, 0, limit) }) do
-    for _, ref in ipairs(refs) do counts[rankOf(ref)] = (counts[rankOf(ref)] or 0) + 1 end
+  local ready, parts = readyFront(q, '-', '+', limit)
+  for _, refs in ipairs({ ready, overdueFrom(q, 0, limit) }) do
+    for _, ref in ipairs(refs) do counts[rankOf(ref)] = (counts[rankOf(ref)] or 0) + sizeOf(parts[ref]) end
   end
   for rank = 9, 0, -1 do best = (counts[rank] or 0) > 0 and rank or best end
   return best, best and math.min(counts[best], limit)
@@ -92,7 +93,8 @@ local function takeFromLine(line, rank, count, lined)
   local refs = call('ZRANGE', key, '0', count)
   while n < count and refs[n + 1] and rankOf(refs[n + 1]) == rank do
     n = n + 1
-    page.refs[#page.refs + 1], lined[#lined + 1] = refs[n], refs[n]
+    addTo(page, refs[n])
+    lined[#lined + 1] = refs[n]
   end
   if n > 0 then call('ZREMRANGEBYRANK', key, '0', n - 1) end
   return refs[n + 1] and rankOf(refs[n + 1])

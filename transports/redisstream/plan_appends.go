@@ -1,0 +1,172 @@
+package redisstream
+
+import (
+	"strconv"
+
+	"github.com/onmessage/onmessage/transports"
+)
+
+// isSimpleSend reports whether b can take the fast path of send.lua.
+func (e *encoder) isSimpleSend(b *transports.Batch) bool {
+	if !b.Admit || len(b.Guards) != 1 || len(b.Appends) != 1 || len(b.Headroom)+len(b.Settles)+len(b.Forgets)+len(b.Puts)+len(b.Notes) > 0 {
+		return false
+	}
+	a := &b.Appends[0]
+	return len(a.Queues) == 1 && !a.Queues[0].Temporary() && len(a.Entries) > 0 && e.streamsAll(a) && !(e.format2 && hasPacks(a))
+}
+
+// streams reports whether entry may wait in the stream.
+func (e *encoder) streams(entry *transports.Entry) bool {
+	return entry.Priority == 0 && (entry.Expires == 0 || e.format2) && isUnordered(entry)
+}
+
+func (e *encoder) streamsAll(a *transports.Append) bool {
+	for i := range a.Entries {
+		if !e.streams(&a.Entries[i]) || keptApart(&a.Entries[i], len(a.Queues)) {
+			return false
+		}
+	}
+	return a.DedupKeys == nil
+}
+
+func keptApart(e *transports.Entry, copies int) bool {
+	return copies > 0 && (len(e.Body) > inlineBody || len(e.Body) > sharedBody && len(e.Body)*copies > sharedCopies)
+}
+
+func idTimes(entries []transports.Entry) (oldest, span int64) {
+	var newest int64
+	for i := range entries {
+		at := entries[i].ID.Millis()
+		if newest = max(newest, at); i == 0 || at < oldest {
+			oldest = at
+		}
+	}
+	// Redis's clock runs on during a long append, so the span allows a millisecond more for each hundred entries.
+	return oldest, newest - oldest + int64(len(entries)/100)
+}
+
+func (e *encoder) addRecord(entry *transports.Entry, bodyName string, toCome int) {
+	size := 64 + len(entry.Key) + len(entry.UniqueKey) + len(entry.Head)
+	if bodyName == "" {
+		size += len(entry.Body)
+	}
+	start := e.reserve(size, toCome)
+	e.arena = appendRecord(e.arena, entry, bodyName)
+	e.args = append(e.args, e.arena[start:])
+}
+
+func (e *encoder) addPlainEntries(entries []transports.Entry) {
+	for i := range entries {
+		e.addRecord(&entries[i], "", len(entries)-i)
+	}
+}
+
+// addAppend lays a out as one append for each stretch that has packs, and one for what lies between those.
+func (e *encoder) addAppend(a *transports.Append) {
+	loose := 0
+	for at := 0; e.format2 && at < len(a.Entries); {
+		packs, size := choosePacks(a, at)
+		if len(packs) > 0 {
+			if loose < at {
+				e.addStretch(stretchOf(a, loose, at), nil)
+			}
+			e.addStretch(stretchOf(a, at, at+size), packs)
+			loose = at + size
+		}
+		at += size
+	}
+	if loose == 0 || loose < len(a.Entries) {
+		e.addStretch(stretchOf(a, loose, len(a.Entries)), nil)
+	}
+}
+
+func stretchOf(a *transports.Append, from, to int) *transports.Append {
+	stretch := *a
+	if stretch.Entries = a.Entries[from:to]; a.DedupKeys != nil {
+		stretch.DedupKeys = a.DedupKeys[from:to]
+	}
+	return &stretch
+}
+
+func (e *encoder) addStretch(a *transports.Append, packs []pack) {
+	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: packs == nil && e.streamsAll(a), Dead: a.Dead}
+	planned.Time, planned.Span = idTimes(a.Entries)
+	shard := e.keys.shard(a.Shard)
+	for i, q := range a.Queues {
+		if planned.Queues[i] = shard + q.String() + "|"; q.Temporary() {
+			if e.plan.Temporary == nil {
+				e.plan.Temporary = map[string]bool{}
+			}
+			e.plan.Temporary[planned.Queues[i]] = true
+		}
+	}
+	var packed [packSpan]bool
+	for _, p := range packs {
+		planned.Packs, planned.Indexes, planned.Size = append(planned.Packs, e.addPack(p, a.Entries, shard)), []int{}, len(a.Entries)
+		for _, index := range p.members {
+			packed[index] = true
+		}
+	}
+	planned.First = e.next()
+	if bodies := len(e.bodies); planned.Plain {
+		e.addPlainEntries(a.Entries)
+	} else {
+		for i := range a.Entries {
+			if packs != nil && packed[i] {
+				continue
+			} else if packs != nil {
+				planned.Indexes = append(planned.Indexes, i)
+			}
+			// An entry of the stream would come after all the members of a pack.
+			e.addEntry(a, i, shard, packs == nil && e.streams(&a.Entries[i]))
+			planned.Tenants, planned.Unique = planned.Tenants || a.Entries[i].Tenant != "", planned.Unique || a.Entries[i].UniqueKey != ""
+		}
+		planned.Bodies = len(e.bodies) > bodies
+	}
+	planned.Last = e.next() - 1
+	e.plan.Appends = append(e.plan.Appends, planned)
+}
+
+func (e *encoder) addPack(p pack, entries []transports.Entry, shard string) plannedPack {
+	start := e.reserve(p.bytes, 1)
+	e.arena = p.appendTo(e.arena, entries)
+	name, key := e.addBody(shard, e.arena[start:])
+	part, earliest := p.partRecord(name, entries)
+	e.args = append(e.args, part)
+	return plannedPack{Key: key, Rank: string(rankOf(p.priority)), At: e.next() - 1, Expires: earliest}
+}
+
+// addBody has body written ahead of the script. It expires unless the script makes it permanent, and NX keeps a repeat
+// from setting the expiry again.
+func (e *encoder) addBody(shard string, body []byte) (name, key string) {
+	name = e.bodyPrefix + strconv.Itoa(len(e.bodies))
+	key = shard + "body|" + name
+	e.bodies = append(e.bodies, &call{args: []any{"SET", key, body, "NX", "PX", e.bodyAge.Milliseconds()}, size: len(body)})
+	return name, key
+}
+
+func (e *encoder) addEntry(a *transports.Append, i int, shard string, streamed bool) {
+	entry := &a.Entries[i]
+	var bodyName, bodyKey, rank, dedupKey, unique string
+	if keptApart(entry, len(a.Queues)) {
+		bodyName, bodyKey = e.addBody(shard, entry.Body)
+	}
+	if !streamed {
+		rank = string(rankOf(entry.Priority)) + entry.Tenant
+	}
+	if entry.UniqueKey != "" {
+		unique = string(rune('0'+entry.Conflict)) + entry.UniqueKey
+	}
+	var state []byte
+	if len(entry.State) > 0 {
+		state = encodeState(entry.Due, entry.State)
+	}
+	if a.DedupKeys != nil && a.DedupKeys[i] != "" {
+		dedupKey = e.keys.dedup(a.Shard, a.DedupKeys[i])
+	}
+	if len(a.Queues) == 0 {
+		entry = &transports.Entry{ID: entry.ID} // only its dedup key is kept
+	}
+	e.addRecord(entry, bodyName, len(a.Entries)-i)
+	e.args = append(e.args, rank, entry.Key, optional(entry.Due), optional(entry.Expires), state, bodyKey, dedupKey, unique)
+}
