@@ -180,11 +180,11 @@ func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful
 	if err := e.encode(b, careful); err != nil {
 		return reply{}, err
 	}
-	c.args, c.size = e.args, sizeOf(e.args)
-	size := c.size
-	for _, body := range e.bodies {
-		size += body.size
+	if s == commitScript && len(e.plan.Settles)+len(e.plan.Appends) == 0 {
+		c.script, e.args[1] = ackScript, ackScript.sha
 	}
+	c.args, c.size = e.args, sizeOf(e.args)
+	size := c.size + bytesOf(e.bodies)
 	if size >= costlyUpload {
 		uploading, stop := context.WithCancel(t.life)
 		defer stop()
@@ -265,7 +265,7 @@ func (t *Transport) tryCommit(ctx context.Context, script *call, bodies []*call,
 	if err != nil {
 		return err
 	}
-	if len(bodies) > 0 {
+	if bytesOf(bodies) > largeWrite {
 		select {
 		case n.bodyWrites <- struct{}{}:
 			defer func() { <-n.bodyWrites }()

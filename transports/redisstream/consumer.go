@@ -33,7 +33,7 @@ type consumer struct {
 	// hint is for the next stream entry, and newest is the position of the last one.
 	hint   uint64
 	newest transports.Position
-	// direct says that the last script found plain messages and nothing else.
+	// direct says that the last script brought messages, and left none outside the stream.
 	direct  bool
 	nextDue time.Time
 	scan    scanPlace
@@ -180,7 +180,7 @@ func (c *consumer) take(ctx context.Context, n *node, req transports.FetchReques
 	if c.nextDue = (time.Time{}); fetched.RetryIn > 0 {
 		c.nextDue = time.Now().Add(fetched.RetryIn)
 	}
-	if c.direct = r.at(1).text() == "plain" && entries.len() > 0; len(c.messages) == 0 {
+	if c.direct = r.at(1).text() == "plain" && len(c.messages) > 0; len(c.messages) == 0 {
 		c.raw, c.messages = nil, nil // a binding that goes idle keeps no buffers
 	}
 	return fetched, nil

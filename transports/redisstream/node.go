@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	// At most these many connections of a node go to blocked reads and to writing large bodies,
+	// At most these many connections of a node go to blocked reads and to writing more than largeWrite bytes of bodies,
 	// so that heartbeats and small sends always find one.
 	maxBlockedReads = 16
 	maxBodyWrites   = 4
+	largeWrite      = 256 << 10
 )
 
 // node is one master, with what is known of it. Under Sentinel it is whichever server is master now.

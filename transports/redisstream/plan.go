@@ -2,7 +2,6 @@ package redisstream
 
 import (
 	"encoding/json"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -108,18 +107,11 @@ type plannedAppend struct {
 	// Time is that of the oldest id, and Span how much later the newest is.
 	Time int64 `json:"time"`
 	Span int64 `json:"span"`
-	// With Packs, the span has only the other entries. Indexes gives their places among all, of which there are Size.
-	Packs   []plannedPack `json:"packs,omitempty"`
-	Indexes []int         `json:"indexes,omitzero"`
-	Size    int           `json:"size,omitempty"`
-}
-
-type plannedPack struct {
-	Key  string `json:"key"`
-	Rank string `json:"rank"`
-	// At is the place of its part's record, and Expires the earliest expiry in it.
-	At      int   `json:"at"`
-	Expires int64 `json:"expires,omitempty"`
+	// Packs has the places of their parts' records. The span then has only the other entries, and Indexes gives their
+	// places among all, of which there are Size.
+	Packs   []int `json:"packs,omitempty"`
+	Indexes []int `json:"indexes,omitzero"`
+	Size    int   `json:"size,omitempty"`
 }
 
 type plannedPut struct {
@@ -188,12 +180,7 @@ func (e *encoder) reserve(size, toCome int) int {
 
 // encode appends b's arguments. With careful, acknowledgements are not checked by their count.
 func (e *encoder) encode(b *transports.Batch, careful bool) error {
-	if e.isSimpleSend(b) {
-		run := &b.Appends[0]
-		oldest, span := idTimes(run.Entries)
-		e.args = append(slices.Grow(e.args, 6+len(run.Entries)), "", e.keys.record(b.Guards[0].Key), b.Guards[0].Version,
-			e.keys.queue(run.Queues[0]), oldest, span)
-		e.addPlainEntries(run.Entries)
+	if e.addSimpleSend(b) {
 		return nil
 	}
 	planAt := len(e.args)

@@ -6,13 +6,32 @@ import (
 	"github.com/onmessage/onmessage/transports"
 )
 
-// isSimpleSend reports whether b can take the fast path of send.lua.
-func (e *encoder) isSimpleSend(b *transports.Batch) bool {
+// addSimpleSend lays b out for the fast path of send.lua, and reports whether it could.
+func (e *encoder) addSimpleSend(b *transports.Batch) bool {
 	if !b.Admit || len(b.Guards) != 1 || len(b.Appends) != 1 || len(b.Headroom)+len(b.Settles)+len(b.Forgets)+len(b.Puts)+len(b.Notes) > 0 {
 		return false
 	}
 	a := &b.Appends[0]
-	return len(a.Queues) == 1 && !a.Queues[0].Temporary() && len(a.Entries) > 0 && e.streamsAll(a) && !(e.format2 && hasPacks(a))
+	if len(a.Queues) != 1 || a.Queues[0].Temporary() || len(a.Entries) == 0 {
+		return false
+	}
+	var packs []pack
+	if e.format2 {
+		packs, _ = choosePacks(a, 0)
+	}
+	onePack := len(packs) == 1 && len(packs[0].members) == len(a.Entries)
+	if !onePack && (e.format2 && hasPacks(a) || !e.streamsAll(a)) {
+		return false
+	}
+	oldest, span := idTimes(a.Entries)
+	e.args = append(e.args, "", e.keys.record(b.Guards[0].Key), b.Guards[0].Version, e.keys.queue(a.Queues[0]), oldest, span)
+	if onePack {
+		e.args = append(e.args, "")
+		e.addPack(packs[0], a.Entries, e.keys.shard(a.Shard))
+	} else {
+		e.addPlainEntries(a.Entries)
+	}
+	return true
 }
 
 // streams reports whether entry may wait in the stream.
@@ -127,13 +146,14 @@ func (e *encoder) addStretch(a *transports.Append, packs []pack) {
 	e.plan.Appends = append(e.plan.Appends, planned)
 }
 
-func (e *encoder) addPack(p pack, entries []transports.Entry, shard string) plannedPack {
-	start := e.reserve(p.bytes, 1)
+// addPack gives the place of the first of p's arguments.
+func (e *encoder) addPack(p pack, entries []transports.Entry, shard string) int {
+	start, at := e.reserve(p.bytes, 1), e.next()
 	e.arena = p.appendTo(e.arena, entries)
 	name, key := e.addBody(shard, e.arena[start:])
 	part, earliest := p.partRecord(name, entries)
-	e.args = append(e.args, part)
-	return plannedPack{Key: key, Rank: string(rankOf(p.priority)), At: e.next() - 1, Expires: earliest}
+	e.args = append(e.args, part, key, string(rankOf(p.priority)), len(p.members), optional(earliest))
+	return at
 }
 
 // addBody has body written ahead of the script. It expires unless the script makes it permanent, and NX keeps a repeat

@@ -21,6 +21,7 @@ var commitParts = []string{"refs", "send", "base", "packs", "tenants", "ready", 
 var (
 	admitScript       = newScript("", commitParts...)
 	commitScript      = newScript(allowOOM, commitParts...)
+	ackScript         = newScript(allowOOM, "refs", "send", "base", "packs", "journal", "settle_parts", "commit")
 	takeScript        = queueScript("group", "packs", "tenants", "ready", "page", "take_limits", "take_order", "take_turns", "take")
 	scanScript        = queueScript("group", "packs", "tenants", "ready", "page", "scan")
 	declareScript     = queueScript("group", "attendance", "declare")

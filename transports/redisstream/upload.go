@@ -73,6 +73,13 @@ func rehearsalPlan(keys keyspace, b *transports.Batch) ([]byte, error) {
 	return json.Marshal(&e.plan)
 }
 
+func bytesOf(writes []*call) (size int) {
+	for _, write := range writes {
+		size += write.size
+	}
+	return size
+}
+
 func keyOfWrite(write *call) string { return write.args[1].(string) }
 
 // missingBodies leaves out the writes that an earlier try completed.

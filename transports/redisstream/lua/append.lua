@@ -3,6 +3,9 @@
 -- An append with packs has only the other entries as arguments. It has the index of each among all, and their number.
 local RANK, ENTRY_KEY, ENTRY_DUE, ENTRY_EXPIRES, ENTRY_STATE, ENTRY_BODY, DEDUP, UNIQUE, ENTRY = 1, 2, 3, 4, 5, 6, 7, 8, 9
 
+-- A pack is its part's record, and these.
+local PACK_KEY, PACK_RANK, PACK_SIZE, PACK_EXPIRES = 1, 2, 3, 4
+
 local function strideOf(append) return append.plain and 1 or ENTRY end
 
 local function indexAt(append, at)
@@ -83,37 +86,19 @@ local function dropDuplicates(append, index, window, duplicates)
   return kept, index + (append.size or (append.last - append.first + 1) / strideOf(append))
 end
 
--- The stream's own ids are the clock, so a position outside the stream counts on from the last of them. To get a new
--- one, an empty entry is added and deleted.
+-- Has positions count on from the last id of the stream, or from a new one.
 local function anchor(q, meta, afresh)
-  if afresh or not meta.lastID then
-    meta.lastID = call('XADD', q .. 'stream', '*', FIELD, '')
-    call('XDEL', q .. 'stream', meta.lastID)
-  end
+  if afresh or not meta.lastID then meta.lastID = nextID(q) end
   if meta.anchorID ~= meta.lastID then
     meta.anchorID, meta.anchor, meta.counter = meta.lastID, positionOf(meta.lastID), 0
   end
 end
 
-local function refAt(meta, rank, counter) return string.format('%s%s%06x', rank:sub(1, 1), meta.anchor, counter) .. rank:sub(2) end
-
 -- Gives a ref that comes after all that the queue has had.
 local function nextRef(q, meta, append, at)
   anchor(q, meta)
   meta.counter = append.packs and 2 * indexAt(append, at) + 2 or meta.counter + 2
-  return refAt(meta, ARGV[at + RANK], meta.counter)
-end
-
--- Adds a part for each pack to entries and ready.
-local function addParts(q, meta, append, entries, ready)
-  anchor(q, meta, true)
-  for _, pack in ipairs(append.packs) do
-    local ref = refAt(meta, pack.rank, 2 * ARGV[pack.at]:byte(-1) + 3)
-    push(entries, ref, ARGV[pack.at])
-    push(ready, ref)
-    if pack.expires then call('ZADD', q .. PART_EXPIRY, pack.expires, ref) end
-  end
-  addMore(q, MORE_READY, packedIn(append) - #append.packs)
+  return string.format('%s%s%06x', ARGV[at + RANK]:sub(1, 1), meta.anchor, meta.counter) .. ARGV[at + RANK]:sub(2)
 end
 
 -- Settles the conflicts over unique keys, and gives the places of the entries that go into q. The holders that they
@@ -147,7 +132,11 @@ local function appendTo(q, meta, append, places)
   local stream, time, refs = q .. 'stream', nil, {}
   local entries, states, expiring, ready, blocked, behind, delayed, dues = {}, {}, {}, {}, {}, {}, {}, {}
   local expiringInStream = {}
-  if append.packs then addParts(q, meta, append, entries, ready) end
+  if append.packs then anchor(q, meta, true) end
+  for _, at in ipairs(append.packs or {}) do
+    addPack(q, meta.lastID, ARGV[at], ARGV[at + PACK_RANK], ARGV[at + PACK_SIZE], ARGV[at + PACK_EXPIRES])
+    meta.readied = true
+  end
   for _, at in ipairs(places) do
     if append.plain or ARGV[at + RANK] == '' then
       meta.lastID, meta.readied = call('XADD', stream, '*', FIELD, ARGV[at]), true
@@ -219,7 +208,7 @@ local function applyAppend(append, places, metaOf, duplicates, replaced)
     if count == 0 and append.unique and append.firstIDs[at] then push(duplicates, append.index + indexAt(append, at), append.firstIDs[at]) end
     if body ~= '' then keepBody(body, count) end
   end
-  for _, pack in ipairs(append.packs or {}) do keepBody(pack.key, queues) end
+  for _, at in ipairs(append.packs or {}) do keepBody(ARGV[at + PACK_KEY], queues) end
 end
 
 -- Calls visit with the key of each large body and pack that the caller wrote ahead of this script.
@@ -228,6 +217,6 @@ local function eachBody(appends, visit)
     for at = append.first, append.bodies and append.last or 0, ENTRY do
       if ARGV[at + ENTRY_BODY] ~= '' then visit(ARGV[at + ENTRY_BODY]) end
     end
-    for _, pack in ipairs(append.packs or {}) do visit(pack.key) end
+    for _, at in ipairs(append.packs or {}) do visit(ARGV[at + PACK_KEY]) end
   end
 end

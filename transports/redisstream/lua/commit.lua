@@ -1,4 +1,5 @@
 -- Applies a batch, all or none. ARGV[3] is its plan as JSON, which points at the arguments that follow.
+-- A plan with no settles or appends may come without their files, since Lua builds every function at every call.
 --
 -- The token key holds the number and the answer of its caller's last call. The calls of one token never overlap,
 -- so a call that finds its own number is a repeat, and one that finds a later number was given up long ago.
@@ -14,10 +15,9 @@ if latestLost or (last or '0'):sub(1, #number) < expected then return redis.erro
 
 local plan
 if ARGV[3] == '' then
-  plan = {
-    guards = { { key = ARGV[4], version = ARGV[5] } }, admit = true,
-    appends = { { queues = { ARGV[6] }, plain = true, time = ARGV[7], span = ARGV[8], first = 9, last = #ARGV } },
-  }
+  local append = { queues = { ARGV[6] }, plain = true, time = ARGV[7], span = ARGV[8], first = 9, last = #ARGV }
+  if ARGV[9] == '' then append.plain, append.last, append.packs, append.indexes, append.size = false, 8, { 10 }, {}, tonumber(ARGV[13]) end
+  plan = { guards = { { key = ARGV[4], version = ARGV[5] } }, admit = true, appends = { append } }
 else
   plan = cjson.decode(ARGV[3])
 end
@@ -42,7 +42,7 @@ local function answer(result)
 end
 
 local function refuse(result)
-  eachBody(appends, function(body) call('UNLINK', body) end)
+  if appends[1] then eachBody(appends, function(body) call('UNLINK', body) end) end
   return answer(result)
 end
 
@@ -50,7 +50,7 @@ for _, guard in ipairs(plan.guards or NONE) do
   if (call('GET', guard.key) or '') ~= guard.version then return refuse({ 'guard' }) end
 end
 
-if plan.admit then
+if plan.admit and appends[1] then
   local full, limit = findFull(appends, metaOf, plan.headroom or NONE)
   if full then return refuse({ 'full', full, limit }) end
 end
@@ -65,7 +65,7 @@ if #missing > 1 then return refuse(missing) end
 if plan.rehearsal then return 'go ahead' end
 
 local bodyLost = false
-eachBody(appends, function(body) bodyLost = bodyLost or call('EXISTS', body) == 0 end)
+if appends[1] then eachBody(appends, function(body) bodyLost = bodyLost or call('EXISTS', body) == 0 end) end
 if bodyLost then return redis.error_reply('TRYAGAIN a large body was not written') end
 
 for _, run in ipairs(plan.unpacked or NONE) do unpackHeld(run) end
@@ -105,6 +105,22 @@ for i, run in ipairs(acks) do
     end
     return refuse({ 'doubt' })
   end
+end
+
+-- Deletes a run of acknowledged entries. Trimming frees whole nodes at a fraction of the cost, and removes exactly
+-- a stretch of neighbours if that is at the head of the stream.
+local function deleteAcked(run)
+  local stream, from = run.queue .. 'stream', run.first
+  for _, stretch in ipairs(run.stretches or {}) do
+    if from < stretch.first then call('XDEL', stream, unpack(ARGV, from, stretch.first - 1)) end
+    from = stretch.first
+    local head = call('XRANGE', stream, '-', '+', 'COUNT', '1')[1]
+    if not head or head[1] ~= ARGV[from] then break end
+    call('XTRIM', stream, 'MINID', ARGV[stretch.last])
+    from = stretch.last
+  end
+  call('XDEL', stream, unpack(ARGV, from, run.last))
+  if run.expiring then call('ZREM', run.queue .. EXPIRY_2, unpack(ARGV, run.expiring.first, run.expiring.last)) end
 end
 
 for _, run in ipairs(acks) do

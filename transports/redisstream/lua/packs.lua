@@ -3,11 +3,6 @@
 -- A part's ref follows that of its last member, and has an odd counter, where new messages have even ones.
 -- Whatever else is to happen to a member, it first leaves its part, and is then an entry like any other.
 local PART_MARK, PART_LATEST, PART_NAME = 178, 19, 25
--- Fields of "meta", for the members that ready and held parts have beyond one each.
-local MORE_READY, MORE_HELD = 'moreReady', 'moreHeld'
--- The ready parts, by the earliest expiry of a member.
-local PART_EXPIRY = 'partExpiry'
-
 local function mayBePart(ref) return ref:find('^[13579bdf]$', REF_LENGTH) end
 
 local function partOf(q, ref, record)

@@ -10,6 +10,8 @@ end
 
 local function refOf(id) return NORMAL .. positionOf(id) .. IN_STREAM end
 
+local function partRef(rankAndID, members) return string.format('%s%06x', rankAndID, 2 * members:byte(-1) + 3) end
+
 -- A sender that knows only format 1 may still run, and sweeps what is in the first of these sets. The second has the
 -- refs that it would remove wrongly, or not find: those with a tenant or a unique key, those ahead of a ref in "left",
 -- and those in the stream.
@@ -25,4 +27,9 @@ local function expiryOf(record)
   until byte < 128 or at > 30
   return zigzag > 0 and zigzag / 2 or nil
 end
+
+-- Fields of "meta", for the members that the ready and the held parts of packs have beyond one each. See packs.lua.
+local MORE_READY, MORE_HELD = 'moreReady', 'moreHeld'
+-- The ready parts, by the earliest expiry of a member.
+local PART_EXPIRY = 'partExpiry'
 

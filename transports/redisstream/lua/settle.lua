@@ -293,19 +293,3 @@ local function applySettle(settle, meta)
   finish(settle, meta)
   call('HINCRBY', q .. 'meta', outcome, count)
 end
-
--- Deletes a run of acknowledged entries. Trimming frees whole nodes at a fraction of the cost, and removes exactly
--- a stretch of neighbours if that is at the head of the stream.
-local function deleteAcked(run)
-  local stream, from = run.queue .. 'stream', run.first
-  for _, stretch in ipairs(run.stretches or {}) do
-    if from < stretch.first then call('XDEL', stream, unpack(ARGV, from, stretch.first - 1)) end
-    from = stretch.first
-    local head = call('XRANGE', stream, '-', '+', 'COUNT', '1')[1]
-    if not head or head[1] ~= ARGV[from] then break end
-    call('XTRIM', stream, 'MINID', ARGV[stretch.last])
-    from = stretch.last
-  end
-  call('XDEL', stream, unpack(ARGV, from, run.last))
-  if run.expiring then call('ZREM', run.queue .. EXPIRY_2, unpack(ARGV, run.expiring.first, run.expiring.last)) end
-end

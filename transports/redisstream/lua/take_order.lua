@@ -57,7 +57,7 @@ end
 -- Takes the first count members of a ready part, as a part of their own. The rest keep its ref.
 local function takeFront(part, count)
   local front = narrowed(part, part.members:sub(1, count))
-  front.ref = string.format('%s%06x', part.ref:sub(1, 21), 2 * front.members:byte(-1) + 3)
+  front.ref = partRef(part.ref:sub(1, 21), front.members)
   call('HSET', q .. 'entries', front.ref, part.head .. front.members, part.ref, part.head .. part.members:sub(count + 1))
   shareBody(part.key)
   addPart(page, front)
