@@ -17,11 +17,11 @@ RACE := -race -gcflags='modernc.org/...=-d=checkptr=0'
 
 # The tests of these packages start no server or worker, so they can run side by side.
 UNIT_PACKAGES := ./cmd/onmessage/internal/cli/display ./cmd/onmessage/internal/cli/lines ./console/internal/... \
-	./framework/internal/... ./handlers ./internal/envelope ./internal/input ./internal/redischeck ./internal/wait \
+	./framework/internal/... ./handlers ./internal/envelope ./internal/httpguard ./internal/httpmessage ./internal/input ./internal/redischeck ./internal/wait \
 	./internal/wire ./message ./pool ./selector ./transports ./transports/watermill/convert
 
 # These need Redis at most, but for the console's tests in a browser.
-QUICK_PACKAGES := ./transports/redisstream ./framework ./cmd/... ./worker/... ./console ./watermillbridge \
+QUICK_PACKAGES := ./transports/redisstream ./framework ./cmd/... ./worker/... ./console ./httpapi ./watermillbridge \
 	./transports/sqlite ./transports/broker ./transports/transporttest ./docs $(UNIT_PACKAGES)
 
 .PHONY: quick test test-servers lint bench chaos tools

@@ -43,7 +43,7 @@ var implicitImports = func() map[string]string {
 		go.opentelemetry.io/otel go.opentelemetry.io/otel/attribute go.opentelemetry.io/otel/baggage go.opentelemetry.io/otel/trace`) {
 		imports[path.Base(p)] = p
 	}
-	for _, p := range strings.Fields(`console framework handlers message pool relay selector sqltx sqltx/pgxtx transports transports/redisstream
+	for _, p := range strings.Fields(`console framework handlers httpapi message pool relay selector sqltx sqltx/pgxtx transports transports/redisstream
 		transports/sqlite transports/transporttest transports/watermill watermillbridge worker worker/workertest`) {
 		imports[path.Base(p)] = module + p
 	}

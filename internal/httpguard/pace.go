@@ -13,7 +13,7 @@ const (
 )
 
 func allowance(bytes int64) time.Duration {
-	return patience + time.Duration(bytes)*(time.Second/slowestRate)
+	return patience + time.Duration(bytes)*time.Second/slowestRate
 }
 
 // LimitBody gives r's body, which fails with an *http.MaxBytesError past limit, and with os.ErrDeadlineExceeded if it

@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	structuredEvent = "application/cloudevents+json"
-	eventBatch      = "application/cloudevents-batch+json"
+	eventFormats    = "application/cloudevents"
+	structuredEvent = eventFormats + "+json"
+	eventBatch      = eventFormats + "-batch+json"
 	eventVersion    = "1.0"
 	// An attribute is a header in binary mode, and a property in a message, with a name that a selector can use.
 	attributeHeader   = "Ce-"

@@ -103,8 +103,13 @@ func Write(to http.Header, m *message.Message, subscription string) {
 	if len(m.Properties) > 0 {
 		to.Set(propertiesHeader, propertiesText(m))
 	}
-	if to.Set("Content-Type", message.ContentTypeBytes); isPlain(m.ContentType) {
+	if isPlain(m.ContentType) {
 		to.Set("Content-Type", cmp.Or(m.ContentType, input.DefaultContentType(m.Body)))
+	} else {
+		to.Set("Content-Type", message.ContentTypeBytes)
+	}
+	// One of an event's formats stays in both, so that the API passes its body on as it is.
+	if to.Get("Content-Type") == m.ContentType && !strings.HasPrefix(mediaTypeOf(m.ContentType), eventFormats) {
 		to.Del(exactContentType)
 	}
 	writeEvent(to, m)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"strconv"
 	"strings"
 
@@ -55,10 +56,8 @@ func scalarOf(raw json.RawMessage) (value any, err error) {
 func propertiesText(m *message.Message) string {
 	properties := report.Properties(m)
 	for name, value := range properties {
-		if f, isFloat := value.(float64); isFloat {
-			if text := strconv.FormatFloat(f, 'g', -1, 64); !strings.ContainsAny(text, ".e") {
-				properties[name] = json.Number(text + ".0")
-			}
+		if f, isFloat := value.(float64); isFloat && f == math.Trunc(f) {
+			properties[name] = json.Number(strconv.FormatFloat(f, 'f', 1, 64))
 		}
 	}
 	return asciiJSON(properties)

@@ -31,9 +31,13 @@ type Reader struct {
 	Dedup bool
 }
 
+func mediaTypeOf(contentType string) string {
+	media, _, _ := strings.Cut(contentType, ";")
+	return strings.ToLower(strings.TrimSpace(media))
+}
+
 func (r Reader) hasMediaType(want string) bool {
-	media, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
-	return strings.EqualFold(strings.TrimSpace(media), want)
+	return mediaTypeOf(r.Header.Get("Content-Type")) == want
 }
 
 // MaxBytes gives the most that the body can have, if it is one message.
@@ -48,20 +52,21 @@ func (r Reader) MaxBytes() int64 {
 func (r Reader) One(body []byte) (*message.Message, error) {
 	var h input.Headers
 	err := readHeaders(&h, r.Header)
-	switch {
+	contentType := r.Header.Get("Content-Type")
+	switch media := mediaTypeOf(contentType); {
 	case err != nil:
-	case h.Fixed.ContentType != "":
+	case h.Fixed.ContentType != "" || !strings.HasPrefix(media, eventFormats):
+		h.Fixed.ContentType = cmp.Or(h.Fixed.ContentType, contentType)
 		err = r.readBinaryEvent(&h)
-	case r.hasMediaType(eventBatch):
+	case media == eventBatch:
 		err = errors.New("a batch of events goes to /v1/batches/queues/NAME or /v1/batches/topics/NAME")
-	case r.hasMediaType(structuredEvent):
+	case media == structuredEvent:
 		var fields object
 		if fields, err = objectOf(body); err == nil {
 			body, err = r.readStructuredEvent(&h, fields)
 		}
 	default:
-		h.Fixed.ContentType = r.Header.Get("Content-Type")
-		err = r.readBinaryEvent(&h)
+		err = errors.New("a structured CloudEvent is read only in JSON, as " + structuredEvent)
 	}
 	if err != nil {
 		return nil, err
