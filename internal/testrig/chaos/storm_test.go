@@ -81,6 +81,7 @@ func (s *storm) run(rounds, faults, jobs int) {
 			for range faults {
 				s.underLoad(jobs, s.random.Float64()/2, s.nextFault(),
 					load{To: tenantQueue, Count: jobs / 4, Batch: 1 + jobs/200, Varied: true},
+					load{To: plainQueue, Count: jobs / 2, Batch: 50, Varied: true}, // which Redis keeps in packs
 					load{To: plainQueue, Count: jobs / 4, Batch: 8, Varied: true, Grouped: true})
 			}
 		})

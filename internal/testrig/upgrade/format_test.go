@@ -59,6 +59,19 @@ func TestTheFormatStaysWhileTheReleasedWorkerIsLive(t *testing.T) {
 	})
 }
 
+func TestABatchIsNotPackedForTheReleasedWorkerThoughItIsRestarting(t *testing.T) {
+	onEachStore(t, func(t *testing.T, s *site) {
+		s.start(released, onJobs).stop()
+		batch := make([]job, 100)
+		for n := range batch {
+			batch[n].N = n
+		}
+		s.start(current).send(jobs, batch...)
+		s.start(released, onJobs)
+		s.admin().AwaitCounts(jobsQ, apptest.Counts{Acked: 100})
+	})
+}
+
 func TestTheReleasedSenderLosesNothingToARaisedFormat(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s *site) {
 		s.start(released, onNews).stop()
