@@ -88,11 +88,11 @@ func StoreMillis(t time.Time) int64 {
 }
 
 // DetailsOf gives what a journal event must tell of where m came from, or nil if its queue says it all.
-func DetailsOf(t *telemetry.Telemetry, m *message.Message, extras envelope.Extras, q transports.Queue) *journal.Details {
+func DetailsOf(m *message.Message, extras envelope.Extras, traceID [16]byte, q transports.Queue) *journal.Details {
 	if m.Destination == q.Destination && extras.Carrier == nil && extras.Parent == (transports.ID{}) {
 		return nil
 	}
-	details := &journal.Details{Parent: extras.Parent, TraceID: t.Origin(extras.Carrier).TraceID()}
+	details := &journal.Details{Parent: extras.Parent, TraceID: traceID}
 	if m.Destination != q.Destination {
 		details.Destination = m.Destination.String()
 	}
@@ -106,5 +106,5 @@ func OriginOf(t *telemetry.Telemetry, entry *transports.Entry, q transports.Queu
 	if err != nil {
 		return nil
 	}
-	return DetailsOf(t, &m, extras, q)
+	return DetailsOf(&m, extras, t.Origin(extras.Carrier).TraceID(), q)
 }

@@ -80,7 +80,7 @@ func (d *Delivery) makeReady(ctx context.Context) (ready bool, err error) {
 
 func (r *runner) call(d *Delivery) {
 	s := r.source
-	ctx := s.telemetry.Extract(d, d.carrier)
+	ctx := d.tracedContext()
 	var op *telemetry.Operation
 	if s.binding.BatchSize == 0 { // else these belong to the batch, and begin with it
 		ctx, op = s.telemetry.StartProcess(ctx, d.Message)
@@ -88,7 +88,7 @@ func (r *runner) call(d *Delivery) {
 		ctx, cancel = s.withTimeout(ctx)
 		defer cancel()
 	}
-	if op != nil || d.carrier != nil {
+	if op != nil || d.traced != nil {
 		d.noteTrace(ctx)
 	}
 	var err error

@@ -15,6 +15,7 @@ import (
 	"github.com/onmessage/onmessage/framework/internal/groups"
 	"github.com/onmessage/onmessage/framework/internal/journal"
 	"github.com/onmessage/onmessage/framework/internal/role"
+	"github.com/onmessage/onmessage/framework/internal/telemetry"
 	"github.com/onmessage/onmessage/internal/envelope"
 	"github.com/onmessage/onmessage/internal/scope"
 	"github.com/onmessage/onmessage/message"
@@ -23,10 +24,11 @@ import (
 
 // Delivery is one held message, from its fetch until its outcome is stored. It is also its handler's context.
 type Delivery struct {
-	stored     transports.Stored
-	state      envelope.State
-	Message    *message.Message
-	carrier    map[string]string
+	stored  transports.Stored
+	state   envelope.State
+	Message *message.Message
+	// traced has the trace context that it came with, or is nil.
+	traced     context.Context
 	membership *membership
 	group      *callGroup
 	startOrder *startOrder
@@ -92,14 +94,32 @@ func (d *Delivery) decode() error {
 		return err
 	}
 	m.Attempt, m.Redelivered = d.state.Attempts+1, d.state.Redelivered
+	var traced context.Context
+	var origin trace.TraceID
+	if len(extras.Carrier) > 0 {
+		traced = s.telemetry.Extract(d, extras.Carrier)
+		origin = trace.SpanContextFromContext(traced).TraceID()
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.decided {
 		return ErrMovedOn
 	}
 	d.partOf = groups.RefOf(extras)
-	d.Message, d.carrier, d.details = m, extras.Carrier, codec.DetailsOf(s.engine.Telemetry, m, extras, s.queue)
+	d.Message, d.traced, d.details = m, traced, codec.DetailsOf(m, extras, origin, s.queue)
 	return nil
+}
+
+// tracedContext is d, with the trace context that it came with.
+func (d *Delivery) tracedContext() context.Context {
+	if d.traced == nil {
+		return d
+	}
+	return d.traced
+}
+
+func (d *Delivery) carried() telemetry.Carried {
+	return telemetry.Carried{Message: d.Message, Origin: trace.SpanContextFromContext(d.tracedContext())}
 }
 
 func (d *Delivery) expired() bool {

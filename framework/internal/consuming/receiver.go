@@ -48,7 +48,7 @@ func (r *Receiver) Receive(ctx context.Context, limit int) ([]*Delivery, error) 
 	}
 	carried := make([]telemetry.Carried, len(deliveries))
 	for i, d := range deliveries {
-		carried[i] = telemetry.Carried{Message: d.Message, Carrier: d.carrier}
+		carried[i] = d.carried()
 	}
 	r.source.telemetry.Received(ctx, began, carried)
 	return deliveries, nil
@@ -145,7 +145,7 @@ func (r *Receiver) Close() error {
 
 // HandlerContext gives what a handler's context would be.
 func (d *Delivery) HandlerContext() context.Context {
-	ctx := d.source().telemetry.Extract(d, d.carrier)
+	ctx := d.tracedContext()
 	d.noteTrace(ctx)
 	return ctx
 }

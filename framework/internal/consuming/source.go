@@ -250,7 +250,7 @@ func (s *Source) BeginCall(ctx context.Context, members []scope.Delivery) (conte
 	carried := make([]telemetry.Carried, 0, len(members))
 	for _, member := range members {
 		if d, ok := member.(*Delivery); ok {
-			carried = append(carried, telemetry.Carried{Message: d.Message, Carrier: d.carrier})
+			carried = append(carried, d.carried())
 		}
 	}
 	ctx, op := s.telemetry.StartBatch(ctx, carried)

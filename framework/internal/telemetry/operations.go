@@ -51,13 +51,14 @@ func (op *Operation) End(ctx context.Context, err error) {
 		}
 		op.span.End()
 	}
-	switch seconds := time.Since(op.began).Seconds(); {
-	case op.labels == nil:
-	case err != nil:
+	if op.labels == nil {
+		return
+	}
+	if seconds := time.Since(op.began).Seconds(); err != nil {
 		failed := metric.WithAttributes(semconv.ErrorType(err))
 		op.duration.Record(ctx, seconds, op.labels, failed)
 		op.counter.Add(ctx, int64(op.count), op.labels, failed)
-	default:
+	} else {
 		op.duration.Record(ctx, seconds, op.labels)
 		op.counter.Add(ctx, int64(op.count), op.labels)
 	}
@@ -96,7 +97,10 @@ func (t *Telemetry) StartSend(ctx context.Context, to message.Destination, count
 // Consumer makes the spans and metrics of one binding.
 type Consumer struct {
 	*Telemetry
-	name                         string
+	name, processName string
+	// pattern says that its messages have destinations of many names.
+	pattern                      bool
+	processOptions               []trace.SpanStartOption
 	attrs                        []attribute.KeyValue
 	processAttrs                 []attribute.KeyValue
 	labels                       metric.MeasurementOption
@@ -105,8 +109,8 @@ type Consumer struct {
 
 // Consumer labels by the binding's queue or topic pattern, never by what a sender chose.
 func (t *Telemetry) Consumer(q transports.Queue) *Consumer {
-	c := &Consumer{Telemetry: t, name: q.Destination.Name()}
-	if strings.ContainsAny(c.name, "*#") {
+	c := &Consumer{Telemetry: t, name: q.Destination.Name(), processName: "process " + q.Destination.Name()}
+	if c.pattern = strings.ContainsAny(c.name, "*#"); c.pattern {
 		c.attrs = append(c.attrs, semconv.MessagingDestinationTemplate(c.name))
 	} else {
 		c.attrs = append(c.attrs, semconv.MessagingDestinationName(c.name))
@@ -115,16 +119,17 @@ func (t *Telemetry) Consumer(q transports.Queue) *Consumer {
 		c.attrs = append(c.attrs, semconv.MessagingDestinationSubscriptionName(q.Subscription))
 	}
 	c.processAttrs = t.operationAttributes("process", c.attrs...)
+	c.processOptions = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(c.processAttrs...)}
 	c.labels = metric.WithAttributes(slices.Concat(t.common, c.attrs)...)
 	c.processLabels = metric.WithAttributes(c.processAttrs...)
 	c.receiveLabels = metric.WithAttributes(t.operationAttributes("receive", c.attrs...)...)
 	return c
 }
 
-// Carried is a message with the trace context that came with it.
+// Carried is a message with the span that it was sent in.
 type Carried struct {
 	Message *message.Message
-	Carrier map[string]string
+	Origin  trace.SpanContext
 }
 
 // StartProcess begins a handler call. ctx already has the message's context from Extract.
@@ -133,12 +138,19 @@ func (c *Consumer) StartProcess(ctx context.Context, m *message.Message) (contex
 	if op == nil || !c.tracing() {
 		return ctx, op
 	}
-	options := append(make([]trace.SpanStartOption, 0, 5), trace.WithSpanKind(trace.SpanKindConsumer),
-		trace.WithAttributes(c.processAttrs...), trace.WithAttributes(c.messageAttributes(m)...))
-	if origin := trace.SpanContextFromContext(ctx); c.options.LinkSpans && origin.IsValid() {
+	origin := trace.SpanContextFromContext(ctx)
+	if origin.IsValid() && !origin.IsSampled() && !c.options.LinkSpans && !c.pattern {
+		// The span will hardly be recorded, so it gets the message's own attributes only once it is.
+		if ctx, op.span = c.tracer.Start(ctx, c.processName, c.processOptions...); op.span.IsRecording() {
+			op.span.SetAttributes(c.messageAttributes(m)...)
+		}
+		return ctx, op
+	}
+	options := append(append(make([]trace.SpanStartOption, 0, 5), c.processOptions...), trace.WithAttributes(c.messageAttributes(m)...))
+	if c.options.LinkSpans && origin.IsValid() {
 		options = append(options, trace.WithNewRoot(), trace.WithLinks(trace.Link{SpanContext: origin}))
 	}
-	ctx, op.span = c.tracer.Start(ctx, "process "+c.name, options...)
+	ctx, op.span = c.tracer.Start(ctx, c.processName, options...)
 	return ctx, op
 }
 
@@ -146,7 +158,7 @@ func (c *Consumer) StartProcess(ctx context.Context, m *message.Message) (contex
 func (c *Consumer) StartBatch(ctx context.Context, ms []Carried) (context.Context, *Operation) {
 	op := c.processOperation(len(ms))
 	if op != nil && c.tracing() {
-		ctx, op.span = c.tracer.Start(ctx, "process "+c.name, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithNewRoot(),
+		ctx, op.span = c.tracer.Start(ctx, c.processName, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithNewRoot(),
 			trace.WithAttributes(c.processAttrs...), trace.WithAttributes(semconv.MessagingBatchMessageCount(len(ms))),
 			trace.WithLinks(c.links(ms)...))
 	}
@@ -158,9 +170,9 @@ func (c *Consumer) processOperation(count int) *Operation {
 	if !metering && !c.tracing() {
 		return nil
 	}
-	op := &Operation{began: time.Now(), duration: c.processDuration, counter: c.consumed, count: count}
+	op := &Operation{duration: c.processDuration, counter: c.consumed, count: count}
 	if metering {
-		op.labels = c.processLabels
+		op.began, op.labels = time.Now(), c.processLabels
 	}
 	return op
 }
@@ -185,8 +197,8 @@ func (c *Consumer) Received(ctx context.Context, began time.Time, ms []Carried) 
 
 func (c *Consumer) links(ms []Carried) (links []trace.Link) {
 	for _, m := range ms {
-		if origin := c.Origin(m.Carrier); origin.IsValid() {
-			links = append(links, trace.Link{SpanContext: origin, Attributes: []attribute.KeyValue{semconv.MessagingMessageID(m.Message.ID)}})
+		if m.Origin.IsValid() {
+			links = append(links, trace.Link{SpanContext: m.Origin, Attributes: []attribute.KeyValue{semconv.MessagingMessageID(m.Message.ID)}})
 		}
 	}
 	return links
