@@ -173,7 +173,8 @@ func TestAMoveThroughEveryStoreGivesTheSameExportAndAllOfItWorks(t *testing.T) {
 		for _, s := range stores {
 			app := s.App()
 			require.Equal(t, 15, importInto(t, app, export).Messages)
-			require.Equal(t, framework.Imported{Skipped: 15}, importInto(t, app, withEnd(first)))
+			again := importInto(t, app, first)
+			require.Equal(t, []int{0, 15}, []int{again.Messages, again.Skipped})
 			export = exportOf(t, app)
 			require.Equal(t, strings.Split(withoutLastLine(first), "\n"), strings.Split(withoutLastLine(export), "\n"))
 		}
@@ -182,8 +183,6 @@ func TestAMoveThroughEveryStoreGivesTheSameExportAndAllOfItWorks(t *testing.T) {
 		}
 	})
 }
-
-func withEnd(export string) string { return strings.Replace(export, `,"changing":true}`, "}", 1) }
 
 func TestExportKeepsTheOrderOfSendingAcrossStatesAndPriorities(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {

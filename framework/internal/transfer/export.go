@@ -50,14 +50,14 @@ func Export(ctx context.Context, c *client.Client, scope *Scope, w io.Writer, pr
 	if e.queues, e.stats, err = e.survey(ctx); err != nil {
 		return e.Exported, err
 	}
-	err = json.MarshalEncode(e.enc, &line{Kind: kindExport, frame: frame{Version: formatVersion}})
+	err = json.MarshalEncode(e.enc, &line{common: common{Kind: kindExport}, frame: frame{Version: formatVersion}})
 	for _, step := range []func(context.Context) error{e.writeDeclarations, e.writeRecords, e.writeDedupKeys, e.writeMessages, e.noteChanges} {
 		if err == nil {
 			err = step(ctx)
 		}
 	}
 	if err == nil {
-		err = json.MarshalEncode(e.enc, &line{Kind: kindEnd, frame: frame{Records: e.Records, Changing: len(e.Changing) > 0}})
+		err = json.MarshalEncode(e.enc, &line{common: common{Kind: kindEnd}, frame: frame{Records: e.Records, Changing: len(e.Changing) > 0}})
 	}
 	flushed := buffered.Flush()
 	return e.Exported, cmp.Or(out.err, err, flushed)
@@ -75,7 +75,9 @@ func (s *stickyWriter) Write(p []byte) (n int, _ error) {
 }
 
 func (e *exporter) write(l *line) error {
-	e.Records++
+	if e.Records++; l.Kind == kindMessage && l.standing.isEmpty() {
+		return json.MarshalEncode(e.enc, &l.common)
+	}
 	return json.MarshalEncode(e.enc, l)
 }
 
@@ -124,7 +126,7 @@ func (e *exporter) writeDeclarations(ctx context.Context) error {
 	lines := map[transports.Queue]*line{}
 	for i, q := range e.queues {
 		if role.IsListed(q) {
-			lines[q] = &line{Kind: kindQueue, Queue: q.String(), settings: settings{Unrouted: q.Subscription != "", Paused: e.stats[i].Paused, MaxDepth: e.stats[i].MaxDepth}}
+			lines[q] = &line{common: common{Kind: kindQueue, Queue: q.String()}, settings: settings{Unrouted: q.Subscription != "", Paused: e.stats[i].Paused, MaxDepth: e.stats[i].MaxDepth}}
 		}
 	}
 	var ordered []*line
@@ -136,12 +138,12 @@ func (e *exporter) writeDeclarations(ctx context.Context) error {
 			} else if route.CatchUp != nil {
 				return fmt.Errorf("%v is still copying retained messages; let its worker finish that, or create it again", q)
 			}
-			lines[q] = cmp.Or(lines[q], &line{Kind: kindQueue, Queue: q.String()})
+			lines[q] = cmp.Or(lines[q], &line{common: common{Kind: kindQueue, Queue: q.String()}})
 			lines[q].Selector, lines[q].Unrouted = route.Selector, false
 		}
 		for _, r := range table.Retain {
 			if e.scope.retains(r.Topic) || slices.ContainsFunc(e.scope.Topics, r.Topic.Matches) {
-				ordered = append(ordered, &line{Kind: kindRetention, settings: settings{Topic: r.Topic, Retain: r.For.String()}})
+				ordered = append(ordered, &line{common: common{Kind: kindRetention}, settings: settings{Topic: r.Topic, Retain: r.For.String()}})
 			}
 		}
 	}
@@ -180,7 +182,7 @@ func (e *exporter) writeRecords(ctx context.Context) error {
 		if !e.scope.hasRecord(m.Key) {
 			return nil
 		}
-		l := &line{Kind: kindRecord, memoFields: memoFields{Name: text(m.Key.Name), Shard: m.Key.Shard.String(), Revision: m.Version, Until: timeOf(m.Expires)}}
+		l := &line{common: common{Kind: kindRecord}, memoFields: memoFields{Name: text(m.Key.Name), Shard: m.Key.Shard.String(), Revision: m.Version, Until: timeOf(m.Expires)}}
 		l.setBody(m.Value)
 		return e.write(l)
 	})
@@ -193,6 +195,6 @@ func (e *exporter) writeDedupKeys(ctx context.Context) error {
 			q.Subscription == "" && !e.scope.receives(q.Destination) || q.Subscription != "" && !e.scope.hasQueue(q) {
 			return nil //nolint:nilerr // no send would meet a key that names no destination
 		}
-		return e.write(&line{Kind: kindDedup, ID: transports.ID(m.Value).String(), memoFields: memoFields{Name: text(m.Key.Name), Until: timeOf(m.Expires)}})
+		return e.write(&line{common: common{Kind: kindDedup, ID: transports.ID(m.Value).String()}, memoFields: memoFields{Name: text(m.Key.Name), Until: timeOf(m.Expires)}})
 	})
 }

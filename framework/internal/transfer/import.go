@@ -157,7 +157,7 @@ func (im *importer) restore(ctx context.Context, l *ledger, items []*item) error
 	return l.withTurn(ctx, func() error {
 		for i := 0; i < len(items) && kind == kindMessage; i++ {
 			if i == 0 || items[i].queue != items[i-1].queue {
-				if err := im.survey(ctx, items[i].queue); err != nil {
+				if err := im.survey(ctx, l, items[i].queue); err != nil {
 					return faultOf(items[i:i+1], err)
 				}
 			}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -94,8 +93,8 @@ func printOfMessage(salt print, id transports.ID) (p print) {
 }
 
 func (p *parser) parseSend(l *line, it *item) error {
-	if l.Queue != "" || !reflect.ValueOf(&l.standing).Elem().IsZero() {
-		fields, _ := json.Marshal(&line{Queue: l.Queue, standing: l.standing}) // it has just been read
+	if l.Queue != "" || !l.standing.isEmpty() {
+		fields, _ := json.Marshal(&line{common: common{Queue: l.Queue}, standing: l.standing}) // it has just been read
 		return fmt.Errorf(`a message with no "id" is sent anew, and cannot have %.200s`, fields)
 	}
 	to, err := p.names.destination(l.Destination)

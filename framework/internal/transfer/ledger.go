@@ -53,19 +53,27 @@ func (b *bag) add(p print) {
 	b.prints = append(b.prints, p)
 }
 
-// take reports whether p was in the bag.
-func (b *bag) take(p print) bool {
+// find gives the place of a p that has not been taken, or -1.
+func (b *bag) find(p print) int {
 	if len(b.taken) < len(b.prints) {
 		slices.SortFunc(b.prints, comparePrints)
 		b.taken = make([]bool, len(b.prints))
 	}
 	for i, _ := slices.BinarySearchFunc(b.prints, p, comparePrints); i < len(b.prints) && b.prints[i] == p; i++ {
 		if !b.taken[i] {
-			b.taken[i] = true
-			return true
+			return i
 		}
 	}
-	return false
+	return -1
+}
+
+// take reports whether p was in the bag.
+func (b *bag) take(p print) bool {
+	i := b.find(p)
+	if i >= 0 {
+		b.taken[i] = true
+	}
+	return i >= 0
 }
 
 // ledger is what imports of one name have stored in one shard. It is a forwarder's marker whose source never forgets,

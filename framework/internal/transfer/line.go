@@ -3,6 +3,7 @@
 package transfer
 
 import (
+	"reflect"
 	"time"
 
 	"github.com/onmessage/onmessage/message"
@@ -24,18 +25,23 @@ const (
 
 // line has the fields of every kind.
 type line struct {
+	common
+	standing
+	frame
+	settings
+	memoFields
+	shown
+}
+
+// common is all that most messages have. It is much quicker to write than a whole line.
+type common struct {
 	Kind string `json:"kind,omitzero"`
 	ID   string `json:"id,omitzero"`
 	// Queue is what a queue line declares, or where a message is if its destination does not tell.
 	Queue string `json:"queue,omitzero"`
 	headers
-	standing
 	Body       body   `json:"body,omitzero"`
 	BodyBase64 []byte `json:"body_base64,omitzero"`
-	frame
-	settings
-	memoFields
-	shown
 }
 
 // headers are what a sender gives a message.
@@ -82,6 +88,8 @@ type standing struct {
 	// HeadBase64 stands in for headers that cannot be spelled out, as those of the framework's own messages.
 	HeadBase64 []byte `json:"head_base64,omitzero"`
 }
+
+func (s *standing) isEmpty() bool { return reflect.ValueOf(s).Elem().IsZero() }
 
 type failure struct {
 	At      time.Time `json:"at"`

@@ -27,7 +27,7 @@ type placed struct {
 
 // describe fills in l from a message of q. One that is held is described as it would come back from a dead worker.
 func (l *line) describe(q transports.Queue, stored *transports.Stored) error {
-	*l = line{Kind: kindMessage, ID: stored.ID.String()}
+	*l = line{common: common{Kind: kindMessage, ID: stored.ID.String()}}
 	l.setBody(stored.Body)
 	state, err := envelope.DecodeState(stored.State)
 	if errors.Is(err, transports.ErrNewerFormat) { // one that is merely damaged reads as new, as it does for a worker
@@ -178,8 +178,7 @@ func (l *line) place(names *names) (p placed, err error) {
 	if p.entry.Conflict = transports.KeepBoth; codec.HasReplaceKey(&p.entry) && p.entry.State != nil && !p.dead {
 		p.entry.UniqueKey = ""
 	}
-	p.entry.Body, err = l.body()
-	return p, err
+	return p, nil
 }
 
 func (l *line) queueOf(to message.Destination, names *names) (transports.Queue, error) {
@@ -194,7 +193,7 @@ func (l *line) queueOf(to message.Destination, names *names) (transports.Queue, 
 	return names.queue(l.Destination)
 }
 
-// entryFor gives the head, and what the store acts on.
+// entryFor gives the head, the body, and what the store acts on.
 func (l *line) entryFor(q transports.Queue, to message.Destination) (entry transports.Entry, err error) {
 	m := l.message()
 	extras := envelope.Extras{Carrier: l.Trace, GroupHome: l.GroupHome, Request: l.Request, Answers: l.Answers, Failure: l.Failure}
@@ -203,13 +202,19 @@ func (l *line) entryFor(q transports.Queue, to message.Destination) (entry trans
 			return entry, fmt.Errorf(`"caused_by": %w`, err)
 		}
 	}
+	body, err := l.body()
+	if err != nil {
+		return entry, err
+	} else if l.HeadBase64 == nil { // a foreign entry is kept whatever its size
+		m.Body = body
+	}
 	head, err := envelope.AppendHead(make([]byte, 0, 48), cmp.Or(to, q.Destination), &m, extras) // which checks m too
 	if l.HeadBase64 != nil {
 		entry, head = codec.EntryOf(&m), l.HeadBase64
 	} else if entry = impliedEntry(q, &m); q.Subscription == routing.RetainedName {
 		entry.Expires = codec.StoreMillis(l.RetainedUntil)
 	}
-	if entry.Head = head; l.Due.Equal(time.UnixMilli(0)) {
+	if entry.Head, entry.Body = head, body; l.Due.Equal(time.UnixMilli(0)) {
 		entry.Due = 0
 	} else if !l.Due.IsZero() {
 		entry.Due = codec.StoreMillis(l.Due)

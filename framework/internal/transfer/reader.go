@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -34,7 +35,8 @@ type reader struct {
 
 func newReader(r io.Reader) *reader {
 	source := &lineCounter{r: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit: maxLineBytes}
-	return &reader{source: source, dec: jsontext.NewDecoder(source, json.RejectUnknownMembers(true)), exported: -1}
+	dec := jsontext.NewDecoder(source, json.RejectUnknownMembers(true), json.WithUnmarshalers(json.UnmarshalFromFunc(readTime)))
+	return &reader{source: source, dec: dec, exported: -1}
 }
 
 // next gives io.EOF after the last line of an input that is whole.
@@ -131,6 +133,8 @@ func (r *reader) explain(err error) error {
 		return err
 	case errors.Is(err, json.ErrUnknownName):
 		return fmt.Errorf(`%.80q is not a field of a record; a message's own data goes in "body" or "properties"`, fieldOf(wrong.JSONPointer))
+	case errors.Is(wrong.Err, strconv.ErrSyntax) && wrong.JSONKind == '0':
+		return fmt.Errorf("%.80q must be a whole number, with no point", fieldOf(wrong.JSONPointer))
 	case wrong.Err != nil:
 		return fmt.Errorf("%.80q: %w", fieldOf(wrong.JSONPointer), wrong.Err)
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/stretchr/testify/require"
@@ -58,37 +59,48 @@ func TestEverySpellingOfAnInputGivesTheSameRecords(t *testing.T) {
 	}
 }
 
+func TestATimeMayBeWrittenAsDatabasesAndStrftimeDo(t *testing.T) {
+	cm := newCommitter(t)
+	for _, written := range []string{"2030-01-31T09:00:00.5Z", "2030-01-31 10:00:00.5+01:00", "2030-01-31T09:30:00.500+0030"} {
+		items, err := readAll(cm, strings.NewReader(`{"destination": "q", "body": "", "deliver_at": "`+written+`"}`))
+		require.NoError(t, err)
+		require.Equal(t, time.Date(2030, 1, 31, 9, 0, 0, 5e8, time.UTC).UnixMilli(), items[0].send.Entry.Due)
+	}
+}
+
 func TestAFaultIsRefusedByItsLine(t *testing.T) {
 	cm := newCommitter(t)
 	with := func(fields string) string { return `{"destination": "q", "body": "", ` + fields + "}" }
 	for bad, want := range map[string]string{
-		`orders,hello`:                             "a record must be a JSON object",
-		`"text"`:                                   "a record must be a JSON object",
-		"[" + good + "]":                           "a record must be a JSON object",
-		`{"destination": "q", "body": "x"`:         "it is not valid JSON",
-		"{\"body\": \"\xff\"}":                     "invalid UTF-8",
-		`{"body": "x"}`:                            `it has no "destination"`,
-		`{"destination": "q", "body": null}`:       `it has no "body"`,
-		`{"destination": "a b", "body": ""}`:       `holds ' '`,
-		with(`"body": "x"`):                        `"body" is given twice`,
-		with(`"Key": "k"`):                         `"Key" is not a field`,
-		with(`"key": 7`):                           `"key": it is 7, and must be text`,
-		with(`"priority": "high"`):                 `"priority" cannot be text`,
-		with(`"priority": 6`):                      "Priority is 6",
-		with(`"deliver_at": "tomorrow"`):           `"deliver_at": parsing time`,
-		with(`"properties": {"p": null}`):          `"properties.p": it is null`,
-		with(`"properties": {"p": {"a": 1}}`):      `"properties.p.a": an object here`,
-		with(`"properties": {"p": [1]}`):           `"properties.p": it cannot be an array`,
-		with(`"properties": {"p": 1e999}`):         "out of range",
-		with(`"state": "dead"`):                    `cannot have {"state":"dead"}`,
-		with(`"paused": true`):                     `belongs to another "kind"`,
-		with(`"id": "7"`):                          `"7" is not a message id`,
-		with(`"kind": "note"`):                     `"kind" is "note"`,
-		with(`"content_type": "application/json"`): "the body is not JSON",
-		`{"kind": "end"}`:                          "whose first line is missing",
-		`{"kind": "export", "version": 2}`:         "the export has version 2",
-		`{"kind": "queue", "queue": "topic:t"}`:    "name one subscription",
-		`{"kind": "queue", "queue": "topic:t@~x"}`: "is temporary",
+		`orders,hello`:                              "a record must be a JSON object",
+		`"text"`:                                    "a record must be a JSON object",
+		"[" + good + "]":                            "a record must be a JSON object",
+		`{"destination": "q", "body": "x"`:          "it is not valid JSON",
+		"{\"body\": \"\xff\"}":                      "invalid UTF-8",
+		`{"body": "x"}`:                             `it has no "destination"`,
+		`{"destination": "q", "body": null}`:        `it has no "body"`,
+		`{"destination": "a b", "body": ""}`:        `holds ' '`,
+		with(`"body": "x"`):                         `"body" is given twice`,
+		with(`"Key": "k"`):                          `"Key" is not a field`,
+		with(`"key": 7`):                            `"key": it is 7, and must be text`,
+		with(`"priority": "high"`):                  `"priority" cannot be text`,
+		with(`"priority": 6`):                       "Priority is 6",
+		with(`"deliver_at": "tomorrow"`):            `"deliver_at": "tomorrow" is not a time with a zone`,
+		with(`"deliver_at": "2030-01-31 09:00:00"`): "is not a time with a zone",
+		with(`"priority": 1.0`):                     `"priority" must be a whole number`,
+		with(`"properties": {"p": null}`):           `"properties.p": it is null`,
+		with(`"properties": {"p": {"a": 1}}`):       `"properties.p.a": an object here`,
+		with(`"properties": {"p": [1]}`):            `"properties.p": it cannot be an array`,
+		with(`"properties": {"p": 1e999}`):          "out of range",
+		with(`"state": "dead"`):                     `cannot have {"state":"dead"}`,
+		with(`"paused": true`):                      `belongs to another "kind"`,
+		with(`"id": "7"`):                           `"7" is not a message id`,
+		with(`"kind": "note"`):                      `"kind" is "note"`,
+		with(`"content_type": "application/json"`):  "the body is not JSON",
+		`{"kind": "end"}`:                           "whose first line is missing",
+		`{"kind": "export", "version": 2}`:          "the export has version 2",
+		`{"kind": "queue", "queue": "topic:t"}`:     "name one subscription",
+		`{"kind": "queue", "queue": "topic:t@~x"}`:  "is temporary",
 		`{"kind": "record", "name": "routes", "shard": "0", "revision": "r", "body": "x"}`: "a record needs",
 		`{"kind": "export", "version": 1} {"kind": "end", "records": 3}`:                   "had 3 records, and 0 have come",
 		strings.Replace(exported, `"subscription": "s",`, "", 1):                           `leave "id" out to publish it`,

@@ -13,8 +13,8 @@ import (
 // pastAnyLimit is the headroom of a message that has been accepted once, by the store that it comes from.
 const pastAnyLimit = 1 << 40
 
-// survey notes which messages q holds, the first time that it is met.
-func (im *importer) survey(ctx context.Context, q transports.Queue) error {
+// survey notes which messages q holds that l does not know of, the first time that it is met.
+func (im *importer) survey(ctx context.Context, l *ledger, q transports.Queue) error {
 	if im.surveyed[q] {
 		return nil
 	}
@@ -28,7 +28,9 @@ func (im *importer) survey(ctx context.Context, q transports.Queue) error {
 	salt := saltOf(q)
 	return eachWindow(ctx, im.commits.Inspector, q, &stats[0], func(messages []*transports.Stored) error {
 		for _, m := range messages {
-			im.present.add(printOfMessage(salt, m.ID))
+			if p := printOfMessage(salt, m.ID); l.earlier.find(p) < 0 {
+				im.present.add(p)
+			}
 		}
 		return nil
 	})

@@ -6,10 +6,14 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/onmessage/onmessage/message"
 )
 
 // maxExactInt is the largest integer that survives a tool which reads numbers as floats.
@@ -97,12 +101,29 @@ func readScalar(dec *jsontext.Decoder) (any, error) {
 	case '"':
 		return token.String(), nil
 	case '0':
-		if number := token.String(); !bytes.ContainsAny([]byte(number), ".eE") {
+		if number := token.String(); !strings.ContainsAny(number, ".eE") {
 			return strconv.ParseInt(number, 10, 64)
 		}
 		return strconv.ParseFloat(token.String(), 64)
 	}
 	return nil, errors.New("it cannot be an array")
+}
+
+// timeLayouts are RFC 3339, and what databases and strftime make of it. Each has a zone, so none is a guess.
+var timeLayouts = []string{time.RFC3339, "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05Z0700"}
+
+func readTime(dec *jsontext.Decoder, t *time.Time) error {
+	var written text
+	if err := written.UnmarshalJSONFrom(dec); err != nil || written == "" {
+		return err
+	}
+	for _, layout := range timeLayouts {
+		if parsed, err := time.Parse(layout, string(written)); err == nil {
+			*t = parsed
+			return nil
+		}
+	}
+	return fmt.Errorf("%.40q is not a time with a zone, such as 2030-01-31T09:00:00Z", written)
 }
 
 // body is text. A person may also write any other JSON value but null, which stands for itself.
@@ -111,9 +132,9 @@ type body struct {
 	set, isJSON bool
 }
 
-func (b body) IsZero() bool { return !b.set }
+func (b *body) IsZero() bool { return !b.set }
 
-func (b body) MarshalJSONTo(enc *jsontext.Encoder) error {
+func (b *body) MarshalJSONTo(enc *jsontext.Encoder) error {
 	return enc.WriteToken(jsontext.String(string(b.bytes)))
 }
 
@@ -134,15 +155,9 @@ func (b *body) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	return err
 }
 
-// setBody keeps text readable. Control characters would take six bytes each.
+// setBody keeps text readable. A foreign entry may be larger than any body, and must not grow sixfold by escapes.
 func (l *line) setBody(b []byte) {
-	for _, c := range b {
-		if c < ' ' && c != '\n' && c != '\r' && c != '\t' {
-			l.BodyBase64 = b
-			return
-		}
-	}
-	if utf8.Valid(b) {
+	if len(b) <= message.MaxBodyBytes && utf8.Valid(b) && bytes.IndexByte(b, 0) < 0 {
 		l.Body = body{bytes: b, set: true}
 	} else {
 		l.BodyBase64 = b

@@ -108,7 +108,7 @@ func (w *walk) readLane(ctx context.Context, l lane) (lower int8, err error) {
 func sizeOf(s *transports.Stats) int64 { return s.Ready + s.Blocked + s.Delayed + s.Running + s.Dead }
 
 // inUse is true of a queue whose messages a worker may be changing.
-func inUse(s *transports.Stats) bool { return s.Running > 0 || len(s.Members) > 0 && !s.Paused }
+func inUse(s *transports.Stats) bool { return len(s.Members) > 0 && (s.Running > 0 || !s.Paused) }
 
 // eachWindow visits every message of a queue that had the given stats.
 func eachWindow(ctx context.Context, store transports.Inspector, q transports.Queue, stats *transports.Stats, visit func([]*transports.Stored) error) error {

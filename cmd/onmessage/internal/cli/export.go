@@ -64,6 +64,7 @@ func (c *cli) export(ctx context.Context, admin *framework.Admin, options framew
 	} else if c.stdout.Terminal {
 		err = write(&terminalLines{w: c.out})
 	} else {
+		c.keepOutputPrivate()
 		err = write(c.out)
 	}
 	if err = cmp.Or(err, c.out.Flush()); err != nil {
@@ -88,6 +89,16 @@ func (c *cli) export(ctx context.Context, admin *framework.Admin, options framew
 	return nil
 }
 
+// keepOutputPrivate closes a file that the shell has just made to other users, as the store is.
+func (c *cli) keepOutputPrivate() {
+	f := c.stdout.File()
+	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && info.Size() == 0 && info.Mode()&0o077 != 0 {
+		if err := f.Chmod(0o600); err != nil {
+			c.warnf("others may be able to read the export: %v", err)
+		}
+	}
+}
+
 // terminalLines escapes what a terminal would act on. It holds a line back until it is whole.
 type terminalLines struct {
 	w    io.Writer
@@ -96,10 +107,11 @@ type terminalLines struct {
 
 func (t *terminalLines) Write(p []byte) (int, error) {
 	t.held = append(t.held, p...)
-	whole := len(t.held) - len(p) + bytes.LastIndexByte(p, '\n') + 1
-	if bytes.IndexByte(p, '\n') < 0 {
+	end := bytes.LastIndexByte(p, '\n')
+	if end < 0 {
 		return len(p), nil
 	}
+	whole := len(t.held) - len(p) + end + 1
 	_, err := io.WriteString(t.w, display.JSON(string(t.held[:whole])))
 	t.held = t.held[whole:]
 	return len(p), err
