@@ -17,6 +17,9 @@ import (
 // largestKept is the largest buffer that is used again. A send makes its own copy of a body that small.
 const largestKept = 64 << 10
 
+// mostDiscarded is how large a body can be for its sender to be sure of hearing why it was refused.
+const mostDiscarded = 256 << 20
+
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 func newBuffer() *bytes.Buffer { return buffers.Get().(*bytes.Buffer) }

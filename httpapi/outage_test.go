@@ -1,11 +1,16 @@
 package httpapi_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
+	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -75,4 +80,45 @@ func TestAnUnknownFailureIsLoggedAndAClosedAppGets503(t *testing.T) {
 	s.Stop()
 	assert.Equal(t, "no", s.expect(http.StatusServiceUnavailable, post, toOrders, "x").text("stored"))
 	s.expect(http.StatusServiceUnavailable, get, messages+someID+"?wait=1s", "")
+}
+
+func TestABodyThatStallsOrIsCutShortStoresNothing(t *testing.T) {
+	s := newSite(t, inMemory(t))
+	for err, status := range map[error]int{os.ErrDeadlineExceeded: http.StatusRequestTimeout, io.ErrUnexpectedEOF: http.StatusBadRequest} {
+		r := localRequest(post, toOrders, "half")
+		r.Body = io.NopCloser(io.MultiReader(r.Body, iotest.ErrReader(err)))
+		assert.Equal(t, status, s.record(r).Code)
+	}
+	s.requireEmptyStore()
+}
+
+// plainBroker is a store with no features, as a broker may be.
+type plainBroker struct {
+	transports.Transport
+	full atomic.Bool
+}
+
+func (b *plainBroker) Describe() transports.Description {
+	return transports.Description{System: "plain"}
+}
+
+func (b *plainBroker) Commit(ctx context.Context, batch *transports.Batch) (transports.Result, error) {
+	if b.full.Load() {
+		return transports.Result{}, transports.ErrFull
+	}
+	return b.Transport.Commit(ctx, batch)
+}
+
+func TestABrokerSaysWhatItLacksAndMayHaveTakenPartOfABatch(t *testing.T) {
+	broker := &plainBroker{Transport: apptest.At(t, "sqlite::memory:").Transport()}
+	app := framework.New(broker, framework.Config{})
+	defer func() { assert.NoError(t, app.Shutdown(apptest.Context(t))) }()
+	s := newSite(t, &apptest.App{App: app})
+	s.send("an event needs no dedup", "ce-specversion: 1.0", "ce-id: 1", "ce-source: /s", "ce-type: t")
+	assert.Equal(t, "no", s.expect(http.StatusNotImplemented, post, toOrders, "x", "Idempotency-Key: k").text("stored"))
+	s.expect(http.StatusNotImplemented, get, messages+someID, "")
+	broker.full.Store(true)
+	for path, stored := range map[string]string{toOrders: "no", batchToOrders: "maybe", "/v1/topics/news": "maybe"} {
+		assert.Equal(t, stored, s.expect(http.StatusTooManyRequests, post, path, "[{}, {}]", asJSON).text("stored"), path)
+	}
 }

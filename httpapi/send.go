@@ -36,7 +36,7 @@ func to(kind func(name string) message.Destination, send func(http.ResponseWrite
 }
 
 func (a *API) readerOf(r *http.Request) httpmessage.Reader {
-	return httpmessage.Reader{Header: r.Header, Now: time.Now(), Dedup: a.store.Features.Has(transports.Dedup)}
+	return httpmessage.Reader{Header: r.Header, Dedup: a.store.Features.Has(transports.Dedup)}
 }
 
 // readMessage gives a message whose body may lie in buffer.
@@ -45,7 +45,7 @@ func (a *API) readMessage(buffer *bytes.Buffer, w http.ResponseWriter, r *http.R
 	if p := readBody(buffer, w, r, reader.MaxBytes()); p != nil {
 		return nil, p
 	}
-	m, err := reader.One(buffer.Bytes())
+	m, err := reader.One(buffer.Bytes(), time.Now())
 	if err != nil {
 		return nil, badInput(err)
 	}
@@ -78,7 +78,7 @@ func (a *API) sendBatch(w http.ResponseWriter, r *http.Request, to message.Desti
 	if p := readBody(&buffer, w, r, httpmessage.MaxJSONBytes); p != nil {
 		return p
 	}
-	ms, err := a.readerOf(r).Batch(buffer.Bytes())
+	ms, err := a.readerOf(r).Batch(buffer.Bytes(), time.Now())
 	if err != nil {
 		return badInput(err)
 	}

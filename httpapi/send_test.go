@@ -1,8 +1,11 @@
 package httpapi_test
 
 import (
+	"bufio"
 	"context"
 	"encoding/base64"
+	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -191,6 +194,22 @@ func TestWhatIsTooLargeGets413(t *testing.T) {
 	}
 	s.requireEmptyStore()
 	assert.Len(t, s.stored(s.send(largest)).Body, message.MaxBodyBytes)
+}
+
+func TestACallerHearsOf413WhetherItSendsAllFirstOrWaits(t *testing.T) {
+	s := newSite(t, inMemory(t))
+	const size = 2 * message.MaxBodyBytes
+	for _, sent := range []int{0, size} {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
+		require.NoError(t, err)
+		defer conn.Close()
+		require.NoError(t, conn.SetDeadline(time.Now().Add(apptest.Patience)))
+		_, err = conn.Write(append(fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n", toOrders, size), make([]byte, sent)...))
+		require.NoError(t, err)
+		status, err := statusOf(http.ReadResponse(bufio.NewReader(conn), nil))
+		require.NoError(t, err)
+		assert.Equal(t, http.StatusRequestEntityTooLarge, status)
+	}
 }
 
 func TestAFullQueueGets429AndABatchThatCanNeverFit413(t *testing.T) {

@@ -19,10 +19,14 @@ func allowance(bytes int64) time.Duration {
 // LimitBody gives r's body, which fails with an *http.MaxBytesError past limit, and with os.ErrDeadlineExceeded if it
 // comes too slowly.
 func LimitBody(w http.ResponseWriter, r *http.Request, limit int64) io.ReadCloser {
-	return &pacedBody{ReadCloser: http.MaxBytesReader(w, r.Body, limit), w: w}
+	body := http.MaxBytesReader(w, r.Body, limit)
+	if 0 <= r.ContentLength && r.ContentLength < slowestRate { // it would earn no second
+		return body
+	}
+	return &pacedBody{ReadCloser: body, w: w}
 }
 
-// pacedBody puts off the server's read deadline as bytes arrive. A body that comes in one piece never touches it.
+// pacedBody puts off the server's read deadline as bytes arrive.
 type pacedBody struct {
 	io.ReadCloser
 	w        http.ResponseWriter
@@ -44,4 +48,12 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 // LimitAnswer bounds the time that the client has, from now, to take an answer of this size.
 func LimitAnswer(w http.ResponseWriter, bytes int) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(allowance(int64(bytes))))
+}
+
+// DiscardBody sends the answer that was written, and then takes up to limit bytes that are left of r's body. Many
+// clients read nothing until they have sent it all, and would otherwise see a broken pipe.
+func DiscardBody(w http.ResponseWriter, r *http.Request, limit int64) {
+	if r.ContentLength != 0 && http.NewResponseController(w).Flush() == nil {
+		_, _ = io.Copy(io.Discard, LimitBody(w, r, limit))
+	}
 }

@@ -50,7 +50,7 @@ func FuzzWhatIsWrittenIsReadTheSame(f *testing.F) {
 		}
 		header := http.Header{}
 		httpmessage.Write(header, m, text)
-		got, err := httpmessage.Reader{Header: overTheWire(t, header), Now: time.Now()}.One(m.Body)
+		got, err := httpmessage.Reader{Header: overTheWire(t, header)}.One(m.Body, time.Now())
 		require.NoError(t, err)
 		if text != "" && utf8.ValidString(text) && !math.IsInf(x, 0) && !math.IsNaN(x) {
 			assert.Equal(t, m, got)
@@ -65,9 +65,9 @@ func FuzzAnyBodyIsReadOrRefused(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		for _, contentType := range []string{"application/json", "application/cloudevents+json", "application/cloudevents-batch+json"} {
-			reader := httpmessage.Reader{Header: http.Header{"Content-Type": {contentType}}, Now: time.Now(), Dedup: true}
-			ms, _ := reader.Batch(body)
-			if m, err := reader.One(body); err == nil {
+			reader := httpmessage.Reader{Header: http.Header{"Content-Type": {contentType}}, Dedup: true}
+			ms, _ := reader.Batch(body, time.Now())
+			if m, err := reader.One(body, time.Now()); err == nil {
 				ms = append(ms, m)
 			}
 			for _, m := range ms {

@@ -26,7 +26,6 @@ const (
 // Reader makes messages of one request.
 type Reader struct {
 	Header http.Header
-	Now    time.Time
 	// Dedup says that the store can drop repeats. An event's source and id are then its DedupKey, unless it has a key.
 	Dedup bool
 }
@@ -49,7 +48,7 @@ func (r Reader) MaxBytes() int64 {
 }
 
 // One reads a plain message, or a CloudEvent in binary or structured mode.
-func (r Reader) One(body []byte) (*message.Message, error) {
+func (r Reader) One(body []byte, now time.Time) (*message.Message, error) {
 	var h input.Headers
 	err := readHeaders(&h, r.Header)
 	contentType := r.Header.Get("Content-Type")
@@ -71,18 +70,21 @@ func (r Reader) One(body []byte) (*message.Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.message(&h, body)
+	return messageOf(&h, body, now)
 }
 
-func (r Reader) message(h *input.Headers, body []byte) (*message.Message, error) {
+func messageOf(h *input.Headers, body []byte, now time.Time) (*message.Message, error) {
 	if _, err := input.ContentType(h.Fixed.ContentType, body); err != nil && (len(body) > 0 || !isEvent(&h.Fixed)) { // an event needs no data
 		return nil, fmt.Errorf("the body is %w", err)
 	}
-	return h.Message(body, r.Now), h.Check(r.Now)
+	if err := h.Check(now); err != nil {
+		return nil, err
+	}
+	return h.Become(body, now), nil
 }
 
 // Batch reads a JSON array of messages or of CloudEvents. The request's headers are the defaults of each.
-func (r Reader) Batch(body []byte) (ms []*message.Message, err error) {
+func (r Reader) Batch(body []byte, now time.Time) (ms []*message.Message, err error) {
 	var shared input.Headers
 	if err := readHeaders(&shared, r.Header); err != nil {
 		return nil, err
@@ -112,7 +114,7 @@ func (r Reader) Batch(body []byte) (ms []*message.Message, err error) {
 		if batchKey != "" && !hasIdentity(&h.Fixed) {
 			h.Fixed.DedupKey = batchKey + "/" + strconv.Itoa(i)
 		}
-		m, unfit := r.message(&h, body)
+		m, unfit := messageOf(&h, body, now)
 		if err := cmp.Or(err, unfit); err != nil {
 			return nil, fmt.Errorf("message %d: %w", i, err)
 		}

@@ -115,10 +115,15 @@ func (h *Headers) times(now time.Time) (deliverAt, expiresAt time.Time) {
 
 // Message makes the message of a body that is sent at now.
 func (h *Headers) Message(body []byte, now time.Time) *message.Message {
-	m := h.Fixed
+	return new(*h).Become(body, now)
+}
+
+// Become is Message for headers that serve only once, and spares their copy.
+func (h *Headers) Become(body []byte, now time.Time) *message.Message {
+	m := &h.Fixed
 	if m.Body = body; m.ContentType == "" {
 		m.ContentType = DefaultContentType(body)
 	}
 	m.DeliverAt, m.ExpiresAt = h.times(now)
-	return &m
+	return m
 }
