@@ -188,5 +188,8 @@ func (e *encoder) addEntry(a *transports.Append, i int, shard string, streamed b
 		entry = &transports.Entry{ID: entry.ID} // only its dedup key is kept
 	}
 	e.addRecord(entry, bodyName, len(a.Entries)-i)
+	if a.Dead { // it joins no lane, and waits for no time
+		entry, unique = &transports.Entry{}, ""
+	}
 	e.args = append(e.args, rank, entry.Key, optional(entry.Due), optional(entry.Expires), state, bodyKey, dedupKey, unique)
 }
