@@ -178,6 +178,7 @@ const (
 	leftAfter     metric = "MB left after the drain"
 	peakMemory    metric = "MiB at peak"
 	roundTrips    metric = "round trips/s"
+	redisShare    metric = "% of a Redis core"
 	redisCommands metric = "Redis commands/s"
 )
 

@@ -153,5 +153,9 @@ func resourceRows() []row {
 			handlerTimes: []time.Duration{100 * time.Millisecond}}),
 		{name: "an idle binding", scenario: idle, load: workload{messages: 1, fixed: true, server: serverOptions{proxy: true}},
 			metrics: []metric{roundTrips}, entrants: enter(onRedis), goals: []goal{atMost(1, roundTrips, "")}},
+		{name: "1,000 idle bindings", scenario: idle, load: workload{messages: 1000, fixed: true, bindings: 1000, workers: 16, server: serverOptions{proxy: true}},
+			metrics: []metric{redisShare}, entrants: enter(onRedis), goals: []goal{atMost(2, redisShare, "")}},
+		rateRow("1,000 bindings, drain", drain, workload{messages: 100_000, fixed: true, bindings: 1000, workers: 16}).
+			among(enter(onRedis), atLeast(100_000, rate, "")),
 	}
 }

@@ -52,9 +52,11 @@ func idle(ctx context.Context, t *trial) error {
 		}
 		calming := sleep(ctx, seconds(5))
 		commandsBefore, firstErr := t.site.commands(ctx)
+		cpuBefore := t.cpuTimes(ctx)[redisCPU]
 		before, window := t.site.proxy.Requests(), seconds(20) // two whole leases, since some work is done once a lease
 		counting := sleep(ctx, window)
 		t.note(roundTrips, float64(t.site.proxy.Requests()-before)/window.Seconds())
+		t.note(redisShare, 100*(t.cpuTimes(ctx)[redisCPU]-cpuBefore)/window.Seconds())
 		commands, err := t.site.commands(ctx)
 		t.note(redisCommands, (commands-commandsBefore)/window.Seconds())
 		return errors.Join(calming, counting, firstErr, err)

@@ -142,7 +142,7 @@ func countDown(ctx context.Context, what string, left func() (int64, error)) (ti
 		case now.Sub(changed) > stallTimeout:
 			return now, fmt.Errorf("stalled with %d %s", n, what)
 		}
-		if err := sleep(ctx, 2*time.Millisecond); err != nil {
+		if err := sleep(ctx, max(2*time.Millisecond, time.Since(now))); err != nil {
 			return now, err
 		}
 	}

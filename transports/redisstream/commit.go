@@ -88,9 +88,7 @@ func (t *Transport) Commit(ctx context.Context, b *transports.Batch) (result tra
 			for i := range r.at(3).len() {
 				result.Replaced = append(result.Replaced, t.parseReplacement(r.at(3).at(i)))
 			}
-			for _, key := range r.at(2).texts() {
-				_ = t.register(ctx, t.keys.journals(), key) // if this fails, the journal still keeps to its own size limit
-			}
+			_ = t.register(ctx, t.keys.journals(), r.at(2).texts()...) // if this fails, a journal still keeps to its own size limit
 		default:
 			if r.int() != 1 {
 				return result, fmt.Errorf("redis at %s gave a commit the unknown answer %.100v", t.address, r.value)

@@ -111,6 +111,10 @@ func (c *consumer) Fetch(ctx context.Context, req transports.FetchRequest) (tran
 			return transports.Fetched{Messages: c.messages}, c.fetchError(ctx, err)
 		}
 	}
+	if !n.awaitFetch(ctx) {
+		return transports.Fetched{}, ctx.Err()
+	}
+	defer n.endFetch()
 	fetched, err := c.take(steady, n, req)
 	fetched.RetryIn = c.sleepFor(fetched.RetryIn)
 	return fetched, c.fetchError(ctx, err)

@@ -47,14 +47,20 @@ var errMalformedRead = errors.New("the answer to XREADGROUP has an unknown shape
 func (c *consumer) readDirectly(ctx, steady context.Context, n *node, count int) error {
 	args := append(make([]any, 0, 13), "XREADGROUP", "GROUP", groupName, &c.member.Owner, "COUNT", count)
 	timeout := c.t.readTimeout(n)
-	if (c.nextDue.IsZero() || time.Until(c.nextDue) > blockFor+blockSlack) && (timeout <= 0 || timeout > 2*blockFor) {
-		select {
-		case n.blockedReads <- struct{}{}:
-			defer func() { <-n.blockedReads }()
-			defer context.AfterFunc(ctx, c.unblock)()
-			args = append(args, "BLOCK", blockFor.Milliseconds())
-		default:
+	blockedReads := n.blockedReads
+	if !c.nextDue.IsZero() && time.Until(c.nextDue) <= blockFor+blockSlack || timeout > 0 && timeout <= 2*blockFor {
+		blockedReads = nil
+	}
+	select {
+	case blockedReads <- struct{}{}:
+		defer func() { <-blockedReads }()
+		defer context.AfterFunc(ctx, c.unblock)()
+		args = append(args, "BLOCK", blockFor.Milliseconds())
+	default:
+		if !n.awaitFetch(ctx) {
+			return nil
 		}
+		defer n.endFetch()
 	}
 	c.raw = c.raw[:0]
 	cmd := redis.NewRawWriteToCmd(steady, &c.raw, append(args, "STREAMS", c.prefix+"stream", c.prefix+"gate", ">", ">")...)

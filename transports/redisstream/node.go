@@ -23,10 +23,24 @@ const (
 type node struct {
 	client                   *redis.Client
 	blockedReads, bodyWrites chan struct{}
-	replicas                 replicaState
+	// fetches has those that do not block. If many bindings all fetched at once, each commit would wait for them all.
+	fetches  chan struct{}
+	replicas replicaState
 	// replicationID is new after each restart or failover.
 	replicationID atomic.Pointer[string]
 }
+
+// awaitFetch reports false if ctx ended first. Otherwise endFetch must follow.
+func (n *node) awaitFetch(ctx context.Context) bool {
+	select {
+	case n.fetches <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (n *node) endFetch() { <-n.fetches }
 
 // run names the present run of the server, as well as it is known. Where the server shows no id, any new connection
 // may lead to another run.
@@ -58,6 +72,7 @@ func (t *Transport) nodeOf(client *redis.Client) *node {
 		n, _ = t.nodes.LoadOrStore(client, &node{
 			client:       client,
 			blockedReads: make(chan struct{}, min(client.Options().PoolSize/4, maxBlockedReads)),
+			fetches:      make(chan struct{}, max(client.Options().PoolSize/2, 1)),
 			bodyWrites:   make(chan struct{}, maxBodyWrites),
 		})
 	}

@@ -1,6 +1,7 @@
 package redisstream
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/onmessage/onmessage/transports"
@@ -23,10 +24,15 @@ func (e *encoder) addSimpleSend(b *transports.Batch) bool {
 	if !onePack && (e.format2 && hasPacks(a) || !e.streamsAll(a)) {
 		return false
 	}
-	oldest, span := idTimes(a.Entries)
-	e.args = append(e.args, "", e.keys.record(b.Guards[0].Key), b.Guards[0].Version, e.keys.queue(a.Queues[0]), oldest, span)
+	kind := "r" // as send.lua has them
 	if onePack {
-		e.args = append(e.args, "")
+		kind = "p"
+	} else if slices.ContainsFunc(a.Entries, func(entry transports.Entry) bool { return entry.Expires != 0 }) {
+		kind = "e"
+	}
+	oldest, span := idTimes(a.Entries)
+	e.args = append(e.args, kind, e.keys.record(b.Guards[0].Key), b.Guards[0].Version, e.keys.queue(a.Queues[0]), oldest, span)
+	if onePack {
 		e.addPack(packs[0], a.Entries, e.keys.shard(a.Shard))
 	} else {
 		e.addPlainEntries(a.Entries)

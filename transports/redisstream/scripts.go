@@ -16,16 +16,16 @@ type script struct{ source, sha string }
 // With this flag a script runs on a server at its memory limit, where workers must still be able to drain.
 const allowOOM = " flags=allow-oom"
 
-var commitParts = []string{"refs", "send", "base", "packs", "tenants", "ready", "journal", "settle", "settle_parts", "unique", "append", "commit"}
+var commitParts = []string{"send", "refs", "send_more", "base", "packs", "tenants", "ready", "journal", "settle", "settle_parts", "unique", "append", "commit"}
 
 var (
 	admitScript       = newScript("", commitParts...)
 	commitScript      = newScript(allowOOM, commitParts...)
-	ackScript         = newScript(allowOOM, "refs", "send", "base", "packs", "journal", "settle_parts", "commit")
+	ackScript         = newScript(allowOOM, "send", "refs", "base", "packs", "journal", "settle_parts", "commit")
 	takeScript        = queueScript("group", "packs", "tenants", "ready", "page", "take_limits", "take_order", "take_turns", "take")
 	scanScript        = queueScript("group", "packs", "tenants", "ready", "page", "scan")
 	declareScript     = queueScript("group", "attendance", "declare")
-	heartbeatScript   = queueScript("group", "tenants", "ready", "members", "attendance", "heartbeat")
+	heartbeatScript   = queueScript("group", "members", "attendance", "heartbeat")
 	leaveScript       = queueScript("members", "leave")
 	heldScript        = queueScript("group", "packs", "page", "held")
 	statsScript       = queueScript("group", "packs", "stats")

@@ -217,8 +217,15 @@ func flag(on bool) string {
 	return "0"
 }
 
-func (t *Transport) register(ctx context.Context, list, name string) error {
-	r, err := t.run(ctx, registerScript, list, name, t.keys.format(), firstFormat, newestFormat)
+func (t *Transport) register(ctx context.Context, list string, names ...string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	args := []any{t.keys.format(), firstFormat, newestFormat}
+	for _, name := range names {
+		args = append(args, name)
+	}
+	r, err := t.run(ctx, registerScript, list, args...)
 	if err != nil {
 		return err
 	}

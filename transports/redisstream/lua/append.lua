@@ -3,9 +3,6 @@
 -- An append with packs has only the other entries as arguments. It has the index of each among all, and their number.
 local RANK, ENTRY_KEY, ENTRY_DUE, ENTRY_EXPIRES, ENTRY_STATE, ENTRY_BODY, DEDUP, UNIQUE, ENTRY = 1, 2, 3, 4, 5, 6, 7, 8, 9
 
--- A pack is its part's record, and these.
-local PACK_KEY, PACK_RANK, PACK_SIZE, PACK_EXPIRES = 1, 2, 3, 4
-
 local function strideOf(append) return append.plain and 1 or ENTRY end
 
 local function indexAt(append, at)
@@ -129,19 +126,16 @@ local function resolveConflicts(q, meta, append, places, replaced)
 end
 
 local function appendTo(q, meta, append, places)
-  local stream, time, refs = q .. 'stream', nil, {}
+  local time, refs = nil, {}
   local entries, states, expiring, ready, blocked, behind, delayed, dues = {}, {}, {}, {}, {}, {}, {}, {}
-  local expiringInStream = {}
   if append.packs then anchor(q, meta, true) end
   for _, at in ipairs(append.packs or {}) do
-    addPack(q, meta.lastID, ARGV[at], ARGV[at + PACK_RANK], ARGV[at + PACK_SIZE], ARGV[at + PACK_EXPIRES])
+    addPack(q, meta.lastID, at)
     meta.readied = true
   end
   for _, at in ipairs(places) do
     if append.plain or ARGV[at + RANK] == '' then
-      meta.lastID, meta.readied = call('XADD', stream, '*', FIELD, ARGV[at]), true
-      local expires = expiryOf(ARGV[at])
-      if expires then push(expiringInStream, expires, refOf(meta.lastID)) end
+      meta.lastID, meta.readied = addToStream(q, ARGV[at]), true
     else
       local ref, key, due = nextRef(q, meta, append, at), ARGV[at + ENTRY_KEY], ARGV[at + ENTRY_DUE]
       push(entries, ref, ARGV[at])
@@ -165,7 +159,6 @@ local function appendTo(q, meta, append, places)
     ready, refs = {}, {}
   end
   if append.packs then meta.counter = 2 * append.size + 2 end
-  bulk('ZADD', q .. EXPIRY_2, expiringInStream)
   if #entries > 0 then
     bulk('HSET', q .. 'entries', entries)
     bulk('HSET', q .. 'states', states)

@@ -14,9 +14,9 @@ end
 if latestLost or (last or '0'):sub(1, #number) < expected then return redis.error_reply('GAP earlier calls have been lost') end
 
 local plan
-if ARGV[3] == '' then
+if #ARGV[3] == 1 then
   local append = { queues = { ARGV[6] }, plain = true, time = ARGV[7], span = ARGV[8], first = 9, last = #ARGV }
-  if ARGV[9] == '' then append.plain, append.last, append.packs, append.indexes, append.size = false, 8, { 10 }, {}, tonumber(ARGV[13]) end
+  if ARGV[3] == PACKED then append.plain, append.last, append.packs, append.indexes, append.size = false, 8, { 9 }, {}, ARGV[9 + PACK_SIZE] + 0 end
   plan = { guards = { { key = ARGV[4], version = ARGV[5] } }, admit = true, appends = { append } }
 else
   plan = cjson.decode(ARGV[3])
