@@ -3,6 +3,7 @@ package sqlite_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -18,8 +19,22 @@ var shapes = []struct {
 }{
 	{"plain", func(*transports.Entry, int) {}},
 	{"priorities", func(e *transports.Entry, i int) { e.Priority = int8(i*7%10 - 4) }},
-	{"keys", func(e *transports.Entry, i int) { e.Key = fmt.Sprint("customer-", i%10_000) }},
+	{"threePriorities", func(e *transports.Entry, i int) { e.Priority = int8(i%3 - 1) }},
+	{"keys", func(e *transports.Entry, i int) { e.Key = fmt.Sprint("customer-", i%8000) }},
 	{"expiring", func(e *transports.Entry, i int) { e.Expires = 1<<42 + int64(i/64) }},
+	{"tenants", func(e *transports.Entry, i int) { e.Tenant = fmt.Sprint("customer-", i%1000) }},
+	{"twoTenants", func(e *transports.Entry, i int) { e.Tenant = fmt.Sprint("customer-", i%2) }},
+	{"rarePriority", rarely(func(e *transports.Entry) { e.Priority = -1 })},
+	{"rareKey", rarely(func(e *transports.Entry) { e.Key = e.ID.String() })},
+	{"rareDelay", rarely(func(e *transports.Entry) { e.Due = time.Now().UnixMilli() + 5 })},
+}
+
+func rarely(apply func(*transports.Entry)) func(*transports.Entry, int) {
+	return func(e *transports.Entry, i int) {
+		if i%500 == 250 {
+			apply(e)
+		}
+	}
 }
 
 func fill(t testing.TB, tr *sqlite.Transport, n, perBatch int, durable bool, shape func(*transports.Entry, int)) {
@@ -66,6 +81,22 @@ func BenchmarkDrain(b *testing.B) {
 	for _, shape := range shapes {
 		run(shape.name, 1024, shape.apply)
 	}
+}
+
+// BenchmarkFanOut counts deliveries to ten queues.
+func BenchmarkFanOut(b *testing.B) {
+	tr := open(b, tempPath(b))
+	queues := make([]transports.Queue, 10)
+	for i := range queues {
+		queues[i] = transports.Queue{Destination: message.Topic("orders"), Subscription: fmt.Sprint("s", i)}
+	}
+	b.ResetTimer()
+	for sent := 0; sent < b.N; sent += 64 * len(queues) {
+		batch := sending(queues[0], 64, 256)
+		batch.Durable, batch.Appends[0].Queues = true, queues
+		commit(b, tr, batch)
+	}
+	reportRate(b)
 }
 
 // BenchmarkStats reads 1,000 queues, in which a million messages wait.

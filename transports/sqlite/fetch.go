@@ -9,20 +9,31 @@ import (
 	"github.com/onmessage/onmessage/transports"
 )
 
-// Fetch never waits for a message. It looks before it takes the write lock, so an idle consumer writes nothing.
+// Fetch never waits for a message. Unless it expects one, it looks before it takes the write lock.
 func (c *consumer) Fetch(ctx context.Context, req transports.FetchRequest) (fetched transports.Fetched, err error) {
 	if err := ctx.Err(); err != nil {
 		return transports.Fetched{}, err
 	}
 	req.GroupSize = max(req.GroupSize, 1)
-	work := false
-	err = c.t.read(ctx, c.asMember(func(q *queue) {
+	work, more := c.expectsWork.Swap(false), false
+	look := func(q *queue) bool {
 		now := time.Now()
-		work = (q.hasWork() && req.Only == nil || len(req.Only) > 0) && q.allowance(&req, now) > 0
 		fetched = q.outlook(&req, now)
-	}))
+		return (q.hasWork() && req.Only == nil || len(req.Only) > 0) && q.allowance(&req, now) > 0
+	}
+	if !work {
+		err = c.t.read(ctx, c.asMember(func(q *queue) { work = look(q) }))
+	}
 	if err == nil && work {
-		err = c.t.write(ctx, lazy, c.asMember(func(q *queue) { fetched = c.take(q, &req) }))
+		err = c.t.write(ctx, lazy, c.asMember(func(q *queue) {
+			if look(q) {
+				fetched = c.take(q, &req)
+			}
+			more = len(fetched.Messages) > 0 && q.hasWork()
+		}))
+	}
+	if more {
+		c.expectsWork.Store(true)
 	}
 	if err != nil {
 		return transports.Fetched{}, err

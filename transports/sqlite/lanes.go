@@ -40,19 +40,23 @@ func (q *queue) joinLanes(entries []newEntry, seqs []int64) (behind []bool) {
 
 // advanceLanes gives the turn to the next message of each key, whose head has just left.
 func (q *queue) advanceLanes(keys []string) {
-	var ready []span
+	var wanted []driver.Value
 	for _, key := range keys {
-		r := q.tx.first("lane_head", q.id, key)
-		if r == nil {
-			continue
-		}
-		p := place{seq: r.int(0), rank: r.int(1)}
-		if blocked := q.tx.first("unblock_span", q.id, p.rank, p.seq); blocked != nil {
-			q.count[transports.Blocked]--
-			ready = append(ready, q.returning(p, tenantOfLine(blocked.text(0)), 0, false))
+		wanted = append(wanted, q.id, key)
+	}
+	var ready []span
+	var blocked, delayed []place
+	for r := range q.tx.queryRows("lane_heads", 2, wanted) {
+		if p := (place{seq: r.int(0), rank: r.int(1)}); r[2] == nil {
+			delayed = append(delayed, p)
 		} else {
-			q.tx.exec("give_turn", q.id, p.rank, p.seq)
+			blocked, ready = append(blocked, p), append(ready, q.returning(p, tenantOfLine(r.text(2)), 0, false))
 		}
 	}
+	for _, p := range delayed {
+		q.tx.exec("give_turn", q.id, p.rank, p.seq)
+	}
+	q.deleteSingleSpans(int64(transports.Blocked), blocked)
+	q.count[transports.Blocked] -= int64(len(blocked))
 	q.addSpans(ready)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/onmessage/onmessage/internal/wait"
@@ -19,6 +20,8 @@ type consumer struct {
 	owner   string
 	lease   time.Duration
 	woken   wait.Signal
+	// expectsWork says that its last fetch left some, or that this process has since changed its queue.
+	expectsWork atomic.Bool
 	// messages is reused by each Fetch.
 	messages []transports.Stored
 	shown    cursor

@@ -1,17 +1,15 @@
 package sqlite
 
-import (
-	"slices"
-
-	"github.com/onmessage/onmessage/transports"
-)
+import "github.com/onmessage/onmessage/transports"
 
 // settlement gathers the work of one Settle that is cheaper in bulk.
 type settlement struct {
 	*queue
 	outcome transports.Outcome
 	deleted []int64
-	spans   []span
+	// expiring has the messages that leave the list of expiries, by their time.
+	expiring map[int64][]int64
+	spans    []span
 	// freedKeys are those whose head has finished.
 	freedKeys []string
 }
@@ -119,7 +117,10 @@ func (s *settlement) retire(m *transports.Stored, behind bool) {
 		s.tx.exec("free_unique_key", s.id, m.UniqueKey, seq)
 	}
 	if expires != 0 {
-		s.tx.exec("delete_expiry", s.id, expires, seq)
+		if s.expiring == nil {
+			s.expiring = map[int64][]int64{}
+		}
+		s.expiring[expires] = append(s.expiring[expires], seq)
 	}
 	if key != "" {
 		s.tx.exec("delete_lane", s.id, key, seq)
@@ -130,11 +131,16 @@ func (s *settlement) retire(m *transports.Stored, behind bool) {
 }
 
 func (s *settlement) finish() {
-	slices.Sort(s.deleted)
+	for at, seqs := range s.expiring {
+		for first, last := range runs(seqs) {
+			s.tx.exec("delete_expiries", s.id, at, first, last)
+		}
+	}
 	for first, last := range runs(s.deleted) {
 		s.tx.exec("delete_messages", first, last)
 	}
 	s.addSpans(s.spans)
 	s.advanceLanes(s.freedKeys)
-	s.wake = s.wake || s.outcome != transports.Keep
+	// With nothing left to hand out, a wake-up would only cost each consumer an empty fetch.
+	s.wake = s.wake || s.outcome != transports.Keep && s.count[transports.Ready]+s.count[transports.Delayed] > 0
 }

@@ -205,11 +205,17 @@ func (q *queue) cutFirstReady(n int) []place {
 		return nil
 	}
 	places := make([]place, 0, min(int64(n), q.count[transports.Ready]))
-	var final span
 	var emptied [ranks]int64 // for each rank, the end of the last span that is taken whole
-	for p, s := range q.readyWithNoTenant(place{}) {
-		if places, final = append(places, p), s; p.seq == s.last {
-			emptied[p.rank] = s.last
+	var rest span            // what is left of one that is not
+	for r := range q.tx.query("first_ready", q.id) {
+		s := span{rank: r.int(0), first: r.int(1), last: r.int(2)}
+		for ; s.first <= s.last && len(places) < n; s.first++ {
+			places = append(places, place{s.rank, s.first})
+		}
+		if s.first > s.last {
+			emptied[s.rank] = s.last
+		} else {
+			rest = s
 		}
 		if len(places) == n {
 			break
@@ -220,22 +226,36 @@ func (q *queue) cutFirstReady(n int) []place {
 			q.tx.exec("delete_spans", q.id, int64(transports.Ready), int64(rank), int64(0), last)
 		}
 	}
-	if len(places) > 0 && emptied[final.rank] != final.last {
-		q.tx.exec("shorten_span", q.id, int64(transports.Ready), final.rank, final.last, places[len(places)-1].seq+1)
+	if rest.last != 0 {
+		q.tx.exec("shorten_span", q.id, int64(transports.Ready), rest.rank, rest.last, rest.first)
 	}
 	q.count[transports.Ready] -= int64(len(places))
 	return places
 }
 
-// runs yields the first and last of each stretch of consecutive numbers in sorted.
-func runs(sorted []int64) iter.Seq2[int64, int64] {
+// deleteSingleSpans deletes spans of one message each. It does not count them.
+func (q *queue) deleteSingleSpans(storedStatus int64, places []place) {
+	var seqs [ranks][]int64
+	for _, p := range places {
+		seqs[p.rank] = append(seqs[p.rank], p.seq)
+	}
+	for rank := range seqs {
+		for first, last := range runs(seqs[rank]) {
+			q.tx.exec("delete_spans", q.id, storedStatus, int64(rank), first, last)
+		}
+	}
+}
+
+// runs yields the first and last of each stretch of consecutive numbers. It sorts them in place.
+func runs(seqs []int64) iter.Seq2[int64, int64] {
+	slices.Sort(seqs)
 	return func(yield func(int64, int64) bool) {
-		for i := 0; i < len(sorted); i++ {
-			first := sorted[i]
-			for i+1 < len(sorted) && sorted[i+1] <= sorted[i]+1 {
+		for i := 0; i < len(seqs); i++ {
+			first := seqs[i]
+			for i+1 < len(seqs) && seqs[i+1] <= seqs[i]+1 {
 				i++
 			}
-			if !yield(first, sorted[i]) {
+			if !yield(first, seqs[i]) {
 				return
 			}
 		}

@@ -36,7 +36,7 @@ func queryPlan(t *testing.T, c *conn, text string) (steps []string) {
 		return nil
 	}
 	c.prepared[key] = s.(statement)
-	c.each(key, make(row, strings.Count(text, "?")), func(r row) bool {
+	c.each(key, make(row, len(text)), func(r row) bool { // more arguments than it can have parameters
 		steps = append(steps, r.text(3))
 		return true
 	})

@@ -63,11 +63,14 @@ func (w *watcher) forget(c *consumer) {
 	}
 }
 
-func (w *watcher) wake(queues []int64) {
+func (w *watcher) wake(queues []int64, ownCommit bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, id := range queues {
 		for _, c := range w.consumers[id] {
+			if ownCommit && len(w.consumers[id]) == 1 { // of several, most would find nothing
+				c.expectsWork.Store(true)
+			}
 			c.woken.Raise()
 		}
 	}
@@ -179,7 +182,7 @@ func (f *follower) catchUp(t *Transport) (err error) {
 			changed = append(changed, list.Int())
 		}
 	}
-	t.watcher.wake(changed)
+	t.watcher.wake(changed, false)
 	if missed {
 		t.watcher.wakeAll()
 	}

@@ -103,7 +103,7 @@ func (t *Transport) writeOnce(ctx context.Context, mode writeMode, fn func(*txn)
 	if err := w.end(true); err != nil {
 		return err
 	}
-	t.watcher.wake(changed)
+	t.watcher.wake(changed, true)
 	if tx.deletedMessages() {
 		t.shrinkSoon()
 	}

@@ -35,8 +35,8 @@ DELETE FROM bodies WHERE id = ?
 -- name: add_expiries
 INSERT OR FAIL INTO expiries (queue, at, seq, rank) VALUES (?, ?, ?, ?)
 
--- name: delete_expiry
-DELETE FROM expiries WHERE queue = ? AND at = ? AND seq = ?
+-- name: delete_expiries
+DELETE FROM expiries WHERE queue = ? AND at = ? AND seq BETWEEN ? AND ?
 
 -- name: expiry_of
 SELECT at FROM expiries WHERE queue = ? AND seq = ?
@@ -82,8 +82,12 @@ INSERT OR FAIL INTO lanes (queue, key, seq, rank) VALUES (?, ?, ?, ?)
 WITH wanted (queue, key) AS (VALUES (?, ?))
 SELECT key FROM wanted w WHERE EXISTS (SELECT 1 FROM lanes l WHERE l.queue = w.queue AND l.key = w.key)
 
--- name: lane_head
-SELECT seq, rank FROM lanes WHERE queue = ? AND key = ? ORDER BY seq LIMIT 1
+-- name: lane_heads
+-- The line is NULL for one that is not blocked.
+WITH wanted (queue, key) AS (VALUES (?, ?))
+SELECT l.seq, l.rank, s.line FROM wanted w
+CROSS JOIN lanes l ON l.queue = w.queue AND l.key = w.key AND l.seq = (SELECT min(seq) FROM lanes WHERE queue = w.queue AND key = w.key)
+LEFT JOIN spans s ON s.queue = w.queue AND s.status = 2 AND s.rank = l.rank AND s.last = l.seq
 
 -- name: delete_lane
 DELETE FROM lanes WHERE queue = ? AND key = ? AND seq = ?

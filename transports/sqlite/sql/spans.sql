@@ -37,8 +37,8 @@ DELETE FROM spans WHERE queue = ? AND status = ? AND rank = ? AND last BETWEEN ?
 -- name: delete_span
 DELETE FROM spans WHERE queue = ? AND status = ? AND rank = ? AND last = ?
 
--- name: unblock_span
-DELETE FROM spans WHERE queue = ? AND status = 2 AND rank = ? AND last = ? RETURNING line
+-- name: first_ready
+SELECT rank, first, last FROM spans WHERE queue = ? AND status = 1 ORDER BY rank, last
 
 -- name: give_turn
 UPDATE spans SET behind = 0 WHERE queue = ? AND status = 3 AND rank = ? AND last = ?
