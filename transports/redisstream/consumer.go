@@ -172,6 +172,9 @@ func (c *consumer) take(ctx context.Context, n *node, req transports.FetchReques
 	for i := range items {
 		c.messages = c.appendItem(c.messages, &items[i], transports.Stored{Receipt: receipt, Owner: c.member.Owner, Status: transports.Running})
 	}
+	if err := c.loadShared(ctx, n); err != nil {
+		return transports.Fetched{}, err
+	}
 	fetched := transports.Fetched{
 		Messages: c.messages, RetryIn: time.Duration(min(r.at(0).int(), 1<<40)) * time.Millisecond, Paused: r.at(1).text() == "paused", Tried: int(r.at(2).int()),
 	}
@@ -196,7 +199,14 @@ func (c *consumer) addEntry(p transports.Position, record []byte) {
 	}
 	c.messages = append(c.messages, transports.Stored{Position: p, Receipt: c.t.fence.current(), Owner: c.member.Owner, Status: transports.Running, Hint: c.hint})
 	c.hint, c.newest = c.hint+1, p
-	m := &c.messages[len(c.messages)-1]
+	if m := &c.messages[len(c.messages)-1]; isStub(record) {
+		m.ID, m.Hint = transports.ID(record[2:]), m.Hint|hintStub
+	} else {
+		c.decodeStreamed(m, record)
+	}
+}
+
+func (c *consumer) decodeStreamed(m *transports.Stored, record []byte) {
 	c.decode(m, record, nil)
 	m.Priority, m.Key = 0, "" // whatever a stray record says, the stream is for plain messages
 }

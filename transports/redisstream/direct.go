@@ -68,7 +68,10 @@ func (c *consumer) readDirectly(ctx, steady context.Context, n *node, count int)
 		c.t.noteFailure(steady, n, err)
 		return err
 	}
-	return parseRead(c.raw, c.addEntry)
+	if err := parseRead(c.raw, c.addEntry); err != nil {
+		return err
+	}
+	return c.loadShared(steady, n)
 }
 
 func (c *consumer) unblock() {

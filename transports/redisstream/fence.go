@@ -23,13 +23,18 @@ func (f *fence) current() transports.Receipt { return transports.Receipt(f.gener
 
 func (f *fence) revoke() { f.generation.Store(rand.Uint64()) }
 
-// The Hint of a stream entry has the number of its fetch in the upper half, and its place in that fetch in the lower.
-// So entries whose hints follow one another were neighbours in the stream, and always will be.
-const hintPlaceBits = 32
+// The Hint of a stream entry has the number of its fetch in the upper half. The lower has its place in that fetch, and
+// above that a bit for a stub. Entries from Held have no hint.
+const (
+	hintFetchShift = 32
+	hintStub       = 1 << 31
+)
 
-func firstHintAfter(hint uint64) uint64 { return (hint>>hintPlaceBits + 1) << hintPlaceBits }
+func firstHintAfter(hint uint64) uint64 { return (hint>>hintFetchShift + 1) << hintFetchShift }
 
-// sameFetch is false for entries from Held, which have no hint.
-func sameFetch(x, y *transports.Stored) bool {
-	return x.Hint != 0 && x.Hint>>hintPlaceBits == y.Hint>>hintPlaceBits
-}
+func sameFetch(x, y *transports.Stored) bool { return x.Hint>>hintFetchShift == y.Hint>>hintFetchShift }
+
+// neighbours reports whether y came right after x in the stream. Then it always will.
+func neighbours(x, y *transports.Stored) bool { return y.Hint&^hintStub == x.Hint&^hintStub+1 }
+
+func isShared(m *transports.Stored) bool { return m.Hint&hintStub != 0 }

@@ -59,7 +59,7 @@ func (t *Transport) offerFormat2(ctx context.Context, b *transports.Batch) {
 
 func gainsFromFormat2(b *transports.Batch) bool {
 	for i := range b.Appends {
-		if a := &b.Appends[i]; hasPacks(a) || len(a.Entries) > 0 && a.Entries[0].Expires != 0 && isUnordered(&a.Entries[0]) {
+		if a := &b.Appends[i]; len(a.Queues) >= leastSharers || hasPacks(a) || len(a.Entries) > 0 && a.Entries[0].Expires != 0 && isUnordered(&a.Entries[0]) {
 			return true
 		}
 	}

@@ -2,6 +2,7 @@ package redisstream_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/internal/testrig/testserver"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
@@ -213,4 +215,49 @@ func TestNothingIsPackedWhileAWorkerOfTheFirstReleaseMayComeBack(t *testing.T) {
 		assert.Len(t, packKeys(t, server.Client()), c.packs, name)
 		assert.Equal(t, strconv.Itoa(1+c.packs), server.Client().Get(t.Context(), "n|{000000}|format").Val(), name)
 	}
+}
+
+func TestSubscriptionsThatAreBehindShareWhatOneSenderSends(t *testing.T) {
+	t.Parallel()
+	const count, size = 800, 256
+	server := testserver.StartRedis(t)
+	client, app := server.Client(), newApp(t, server.URL(), 0)
+	var handled atomic.Int64
+	// Each takes its copies out of the stream in another way.
+	for i, b := range []framework.Binding{{}, {}, {}, {}, {}, {}, {}, {Concurrency: 1}, {GlobalConcurrency: 2}, {Backoff: time.Millisecond}} {
+		b.Topic, b.Subscription = "news", fmt.Sprint("s", i)
+		check := func(_ context.Context, m *message.Message) error {
+			if assert.Len(t, m.Body, size); b.Backoff != 0 && m.Attempt == 1 {
+				return assert.AnError
+			}
+			handled.Add(1)
+			return nil
+		}
+		if b.GlobalConcurrency == 0 {
+			app.OnMessage(b, check)
+			continue
+		}
+		app.Handle(b, handlers.Batch(10, time.Millisecond, func(ctx context.Context, ms []*message.Message) (err error) {
+			for _, m := range ms {
+				err = errors.Join(err, check(ctx, m))
+			}
+			return err
+		}))
+	}
+	var last string
+	for range count {
+		var err error
+		last, err = app.Send(t.Context(), message.Topic("news"), message.Bytes(make([]byte, size)))
+		require.NoError(t, err)
+	}
+	assert.Less(t, usedMemory(t, client)/count, int64(5*size), "copies would take 12 times its size")
+	require.NoError(t, app.Cancel(t.Context(), last))
+	for m, err := range app.Admin().Browse(t.Context(), framework.Target{Destination: message.Topic("news"), Subscription: "s0"}, framework.BrowseOptions{}) {
+		require.NoError(t, err)
+		require.Len(t, m.Body, size)
+	}
+
+	require.NoError(t, app.Start(t.Context()))
+	require.Eventually(t, func() bool { return handled.Load() == 10*(count-1) }, patience, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return len(client.Keys(t.Context(), "*|body|*").Val()) == 0 }, patience, 10*time.Millisecond)
 }

@@ -46,7 +46,8 @@ func (item *pageItem) extent() (from, to int) {
 	return item.offset(int(item.members[0])), item.offset(int(item.members[len(item.members)-1]) + 1)
 }
 
-var errPackGone = errors.New("a pack was gone before it could be read")
+// errRecordGone follows a failover, a takeover or a deletion by hand. Held then finds out what is left.
+var errRecordGone = errors.New("a fetched message was gone before it could be read")
 
 // loadParts reads the contents that the script has left out.
 func (t *Transport) loadParts(ctx context.Context, n *node, items []pageItem) error {
@@ -68,8 +69,8 @@ func (t *Transport) loadParts(ctx context.Context, n *node, items []pageItem) er
 		if c.err != nil {
 			return c.err
 		}
-		if len(c.body) != c.size { // after a failover or a takeover; Held finds out what is left
-			return errPackGone
+		if len(c.body) != c.size {
+			return errRecordGone
 		}
 		loading[i].contents = c.body
 	}

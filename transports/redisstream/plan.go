@@ -67,6 +67,8 @@ type plannedAcks struct {
 	Stretches []span `json:"stretches,omitempty"`
 	// Expiring has the refs of those that have an expiry.
 	Expiring *span `json:"expiring,omitempty"`
+	// Shared has the keys of the records of those that are stubs.
+	Shared *span `json:"shared,omitempty"`
 }
 
 // plannedParts has a ref, a receipt and some members for each of one owner's parts.
@@ -101,6 +103,8 @@ type plannedAppend struct {
 	Plain  bool     `json:"plain,omitempty"`
 	Bodies bool     `json:"bodies,omitempty"`
 	Dead   bool     `json:"dead,omitempty"`
+	// Shares lets the queues share records, in the way of format 2.
+	Shares bool `json:"shares,omitempty"`
 	// Tenants and Unique say that some entry has a tenant, or a unique key.
 	Tenants bool `json:"tenants,omitempty"`
 	Unique  bool `json:"unique,omitempty"`

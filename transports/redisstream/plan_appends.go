@@ -114,7 +114,7 @@ func stretchOf(a *transports.Append, from, to int) *transports.Append {
 }
 
 func (e *encoder) addStretch(a *transports.Append, packs []pack) {
-	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: packs == nil && e.streamsAll(a), Dead: a.Dead}
+	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: packs == nil && e.streamsAll(a), Dead: a.Dead, Shares: e.format2 && len(a.Queues) >= leastSharers}
 	planned.Time, planned.Span = idTimes(a.Entries)
 	shard := e.keys.shard(a.Shard)
 	for i, q := range a.Queues {

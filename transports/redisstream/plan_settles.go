@@ -94,7 +94,7 @@ func (e *encoder) addParts(runs *[]plannedParts, queue string, changes []transpo
 func (e *encoder) addAckRuns(queue string, changes []transports.Change) (others []transports.Change) {
 	plain := make([]*transports.Stored, 0, len(changes))
 	for _, c := range changes {
-		if c.Message.Receipt == e.trusted && c.Message.BodyRef == "" {
+		if c.Message.Receipt == e.trusted && c.Message.BodyRef == "" && c.Message.Hint != 0 {
 			plain = append(plain, c.Message)
 		} else {
 			others = append(others, c)
@@ -117,7 +117,7 @@ func (e *encoder) addAckRuns(queue string, changes []transports.Change) (others 
 		if i == 0 || m.Owner != run.Owner || e.next()-run.First >= maxAckRun {
 			e.plan.Acks = append(e.plan.Acks, plannedAcks{span: span{First: e.next()}, Queue: queue, Owner: m.Owner})
 			run, stretch.First = &e.plan.Acks[len(e.plan.Acks)-1], e.next()
-		} else if m.Hint != plain[i-1].Hint+1 {
+		} else if !neighbours(plain[i-1], m) {
 			stretch.First = e.next()
 		}
 		run.Last, stretch.Last = e.next(), e.next()
@@ -141,18 +141,20 @@ func (e *encoder) addAckRuns(queue string, changes []transports.Change) (others 
 	for i := firstRun; i < len(e.plan.Acks); i++ {
 		run := &e.plan.Acks[i]
 		size := run.Last - run.First + 1
-		run.Expiring, plain = e.addExpiring(plain[:size]), plain[size:]
+		run.Expiring = e.addForEach(plain[:size], func(m *transports.Stored) bool { return m.Expires != 0 }, appendRef)
+		run.Shared = e.addForEach(plain[:size], isShared, func(b []byte, m *transports.Stored) []byte { return appendSharedKey(b, shardOfKey(queue), m.ID) })
+		plain = plain[size:]
 	}
 	return others
 }
 
-// addExpiring adds the refs of the messages that have an expiry, and gives nil if there are none.
-func (e *encoder) addExpiring(messages []*transports.Stored) *span {
+// addForEach adds a short argument for each of the messages that has a trait, and gives nil if none has.
+func (e *encoder) addForEach(messages []*transports.Stored, has func(*transports.Stored) bool, write func([]byte, *transports.Stored) []byte) *span {
 	first := e.next()
 	for i, m := range messages {
-		if m.Expires != 0 {
-			start := e.reserve(refLength, len(messages)-i)
-			e.arena = appendRef(e.arena, m)
+		if has(m) {
+			start := e.reserve(64, len(messages)-i)
+			e.arena = write(e.arena, m)
 			e.args = append(e.args, e.arena[start:])
 		}
 	}

@@ -10,6 +10,8 @@ local function indexAt(append, at)
   return append.packs and append.indexes[n + 1] or n
 end
 
+local function streams(append, at) return append.plain or ARGV[at + RANK] == '' end
+
 local function packedIn(append) return append.packs and append.size - #append.indexes or 0 end
 
 local function idAt(at) return ARGV[at]:sub(3, 18) end
@@ -134,8 +136,8 @@ local function appendTo(q, meta, append, places)
     meta.readied = true
   end
   for _, at in ipairs(places) do
-    if append.plain or ARGV[at + RANK] == '' then
-      meta.lastID, meta.readied = addToStream(q, ARGV[at]), true
+    if streams(append, at) then
+      meta.lastID, meta.readied = addToStream(q, ARGV[at], append.behind and append.behind[q] and append.stubs[at]), true
     else
       local ref, key, due = nextRef(q, meta, append, at), ARGV[at + ENTRY_KEY], ARGV[at + ENTRY_DUE]
       push(entries, ref, ARGV[at])
@@ -184,7 +186,27 @@ local function keepBody(key, shares)
   if shares > 1 then call('SET', key .. '|shares', shares) end
 end
 
+-- A stub costs its consumer a second read, so it is for the subscriptions that have a backlog anyway.
+local BACKLOG, LEAST_SHARERS, LEAST_SHARED_BYTES = 32, 3, 128
+
+-- Notes in append which of its queues are behind, and a stub for each record that those share.
+local function shareRecords(append, places, metaOf)
+  local count = 0
+  append.behind, append.stubs = {}, {}
+  for _, q in ipairs(append.queues) do
+    if metaOf(q).epoch and call('XLEN', q .. 'stream') >= BACKLOG then append.behind[q], count = true, count + 1 end
+  end
+  for _, at in ipairs(count >= LEAST_SHARERS and places or {}) do
+    local key = streams(append, at) and #ARGV[at] >= LEAST_SHARED_BYTES and sharedKey(append.queues[1], ARGV[at])
+    if key and call('SET', key, ARGV[at], 'NX') then -- an id may be appended twice
+      call('SET', key .. '|shares', count)
+      append.stubs[at] = STUB .. idAt(at)
+    end
+  end
+end
+
 local function applyAppend(append, places, metaOf, duplicates, replaced)
+  if append.shares and places[1] then shareRecords(append, places, metaOf) end
   local copies, queues = {}, 0
   append.firstIDs = append.unique and {}
   for _, q in ipairs(append.queues) do

@@ -82,5 +82,23 @@ local function releaseBody(key)
   if call('DECR', shares) <= 0 then call('UNLINK', key, shares) end
 end
 
+local function bodyKey(q, name) return q:match('^.-}') .. '|body|' .. name end
+
+-- Subscriptions that are behind share a record that is in no pack. Their streams have a stub: this mark, a zero and the id.
+local STUB = '\179\0'
+
+local function sharedKey(q, record) return bodyKey(q, string.format('%08x%08x%08x%08x', struct.unpack('>I4I4I4I4', record, 3))) end
+
+local function isStub(record) return #record == 18 and record:sub(1, 2) == STUB end
+
+local function inFull(q, record) return isStub(record) and call('GET', sharedKey(q, record)) or record end
+
+-- Gives in full a record that leaves the stream.
+local function unshared(q, record)
+  local full = inFull(q, record)
+  if full ~= record then releaseBody(sharedKey(q, record)) end
+  return full
+end
+
 local function shareBody(key) call('SET', key .. '|shares', (call('GET', key .. '|shares') or 1) + 1) end
 

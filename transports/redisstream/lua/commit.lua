@@ -121,6 +121,7 @@ local function deleteAcked(run)
   end
   call('XDEL', stream, unpack(ARGV, from, run.last))
   if run.expiring then call('ZREM', run.queue .. EXPIRY_2, unpack(ARGV, run.expiring.first, run.expiring.last)) end
+  for at = run.shared and run.shared.first or 1, run.shared and run.shared.last or 0 do releaseBody(ARGV[at]) end
 end
 
 for _, run in ipairs(acks) do

@@ -8,7 +8,7 @@ local function mayBePart(ref) return ref:find('^[13579bdf]$', REF_LENGTH) end
 local function partOf(q, ref, record)
   if not record or record:byte() ~= PART_MARK or #record < PART_NAME or not mayBePart(ref) then return end
   local at = PART_NAME + record:byte(2)
-  local key = q:match('^.-}') .. '|body|' .. record:sub(PART_NAME, at - 1)
+  local key = bodyKey(q, record:sub(PART_NAME, at - 1))
   return at <= #record and { ref = ref, key = key, head = record:sub(1, at - 1), members = record:sub(at) } or nil
 end
 

@@ -14,7 +14,9 @@ local function finishPage(q, page, mostBytes)
     if part then
       states[i], part.from, part.to = locate(part)
       page.records[i], located[#located + 1], size = part.head .. part.members, part, size + part.to - part.from
-    elseif not page.records[i] then
+    elseif page.records[i] then
+      page.records[i] = inFull(q, page.records[i])
+    else
       missing[#missing + 1], places[#places + 1] = ref, i
     end
   end

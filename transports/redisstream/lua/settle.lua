@@ -94,7 +94,8 @@ local function detach(settle, meta, keepRecords)
     local ref, owner, streamed = ARGV[at + REF], ARGV[at + OWNER], settle.streamed[at]
     if streamed then
       push(ids, streamed[2])
-      if keepRecords then push(adopted, ref, streamed[1]) end
+      local record = streamed[1] and unshared(q, streamed[1])
+      if keepRecords then push(adopted, ref, record) end
     else
       push(stored, ref)
       if owner == '' then
@@ -258,7 +259,7 @@ local function keep(settle)
   local q = settle.queue
   for at, streamed in pairs(settle.streamed) do
     removeFromStream(q, { streamed[2] })
-    call('HSET', q .. 'entries', ARGV[at + REF], streamed[1])
+    call('HSET', q .. 'entries', ARGV[at + REF], unshared(q, streamed[1]))
     call('HSET', q .. 'held|' .. ARGV[at + OWNER], ARGV[at + REF], ARGV[at + RECEIPT])
     call('SADD', q .. 'holders', ARGV[at + OWNER])
   end

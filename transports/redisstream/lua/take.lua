@@ -15,7 +15,7 @@ local function takeChosen(ref)
     local entry = call('XRANGE', q .. 'stream', idOf(ref), idOf(ref))[1]
     if entry then
       adopt(ref, entry)
-      addTo(page, ref, recordOf(entry))
+      addTo(page, ref)
     end
   end
 end

@@ -1,7 +1,7 @@
 -- Taking the messages that have no tenant, by priority and position.
 
 local function adopt(ref, entry)
-  call('HSET', q .. 'entries', ref, recordOf(entry))
+  call('HSET', q .. 'entries', ref, unshared(q, recordOf(entry)))
   call('XDEL', q .. 'stream', entry[1])
 end
 
