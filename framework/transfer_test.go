@@ -196,8 +196,13 @@ func TestExportKeepsTheOrderOfSendingAcrossStatesAndPriorities(t *testing.T) {
 				ms[i].DeliverAt = time.Now().Add(time.Hour)
 			}
 		}
+		for _, m := range ms {
+			m.Body = bytes.Repeat([]byte{byte(rng.Uint32())}, rng.IntN(1<<rng.IntN(14)))
+		}
 		ids := app.PutAll(jobs, ms...)
-		require.Equal(t, ids, idsIn(exportOf(t, app)))
+		export := exportOf(t, app)
+		require.Equal(t, ids, idsIn(export))
+		require.True(t, export == exportOf(t, moved(t, app).App()), "the move changed something")
 	})
 }
 

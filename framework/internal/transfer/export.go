@@ -44,7 +44,7 @@ type exporter struct {
 // contents always give the same bytes.
 func Export(ctx context.Context, c *client.Client, scope *Scope, w io.Writer, progress func(done, total int)) (Exported, error) {
 	out := &stickyWriter{w: w}
-	buffered := bufio.NewWriterSize(out, 256<<10)
+	buffered := bufio.NewWriterSize(out, ioBytes)
 	e := &exporter{Client: c, scope: scope, progress: progress, enc: jsontext.NewEncoder(buffered, json.Deterministic(true))}
 	var err error
 	if e.queues, e.stats, err = e.survey(ctx); err != nil {

@@ -57,22 +57,30 @@ func Import(ctx context.Context, c *client.Client, r io.Reader, name string, pro
 	defer im.release(ctx)
 
 	storing, ctx := errgroup.WithContext(ctx)
-	chunks := make(chan []item, 1)
+	chunks, spare := make(chan []item, 1), make(chan []item, 3)
 	storing.Go(func() error {
 		for chunk := range chunks {
 			if err := im.store(ctx, chunk); err != nil {
 				return err
 			}
+			select {
+			case spare <- chunk:
+			default:
+			}
 		}
 		return nil
 	})
 	lines := newReader(r)
-	readErr := readChunks(lines, &parser{commits: commits}, func(chunk []item) error {
+	readErr := readChunks(lines, &parser{commits: commits}, func(chunk []item) (stored []item, _ error) {
 		select {
 		case chunks <- chunk:
 		case <-ctx.Done():
 		}
-		return ctx.Err()
+		select {
+		case stored = <-spare:
+		default:
+		}
+		return stored, ctx.Err()
 	})
 	close(chunks)
 	err := cmp.Or(storing.Wait(), readErr)
@@ -81,30 +89,34 @@ func Import(ctx context.Context, c *client.Client, r io.Reader, name string, pro
 }
 
 // readChunks yields runs of items of one kind. The chunk in which it meets a fault is left out.
-func readChunks(lines *reader, p *parser, yield func([]item) error) error {
-	var chunk []item
+// yield may give back an earlier chunk, whose memory is then used again.
+func readChunks(lines *reader, p *parser, yield func([]item) ([]item, error)) error {
+	var chunk, stored []item
 	var l line
 	for size := 0; ; {
 		err := lines.next(&l)
-		if errors.Is(err, io.EOF) {
-			if len(chunk) == 0 {
-				return nil
-			}
-			return yield(chunk)
+		if errors.Is(err, io.EOF) && len(chunk) > 0 {
+			_, err = yield(chunk)
+			return err
+		} else if errors.Is(err, io.EOF) {
+			return nil
 		} else if err != nil {
 			return err
 		}
-		it := item{number: lines.number}
+		var it item
+		if len(chunk) < len(stored) {
+			it = stored[len(chunk)].recycle()
+		}
 		if err := p.parse(&l, &it); err != nil {
 			return lines.fault(err)
 		}
 		if len(chunk) > 0 && (it.kind != chunk[0].kind || len(chunk) == chunkItems || size >= chunkBytes) {
-			if err := yield(chunk); err != nil {
+			if stored, err = yield(chunk); err != nil {
 				return err
 			}
-			chunk, size = make([]item, 0, len(chunk)), 0
+			chunk, size = stored[:0], 0
 		}
-		it.index = len(chunk)
+		it.number, it.index = lines.number, len(chunk)
 		chunk, size = append(chunk, it), size+it.size
 	}
 }

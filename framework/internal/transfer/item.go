@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/binary"
@@ -43,6 +44,18 @@ type item struct {
 	declaration *declaration
 }
 
+// keptBytes is the largest buffer that is worth keeping for another item.
+const keptBytes = 4 << 10
+
+// recycle moves the buffers of an item that is stored into a new one.
+func (it *item) recycle() (fresh item) {
+	if it.size <= keptBytes {
+		fresh.send, fresh.entry.Head = it.send, it.entry.Head
+	}
+	*it = item{}
+	return fresh
+}
+
 // declaration is of placed.queue, or of a retention.
 type declaration struct {
 	settings
@@ -69,7 +82,7 @@ func (p *parser) parse(l *line, it *item) (err error) {
 		} else if l.ID == "" {
 			return p.parseSend(l, it)
 		}
-		if it.placed, err = l.place(&p.names); err != nil {
+		if it.placed, err = l.place(&p.names, it.entry.Head); err != nil {
 			return err
 		} else if it.queue != p.salted {
 			p.salted, p.salt = it.queue, saltOf(it.queue)
@@ -110,8 +123,10 @@ func (p *parser) parseSend(l *line, it *item) error {
 	} else if m.ContentType, err = input.ContentType(m.ContentType, m.Body); err != nil {
 		return fmt.Errorf("the body is %w", err)
 	}
-	it.send = new(commit.Outgoing)
-	if err := p.commits.Encode(it.send, to, &m, envelope.Extras{Carrier: l.Trace}, false); err != nil {
+	if it.send == nil {
+		it.send = new(commit.Outgoing)
+	}
+	if err := p.commits.Encode(it.send, to, &m, envelope.Extras{Carrier: l.Trace}, true); err != nil {
 		return err
 	}
 	it.kind, it.shard, it.size = kindSend, it.send.Shard, len(it.send.Entry.Head)+len(m.Body)
@@ -181,6 +196,7 @@ func parseMemo(l *line, it *item) (err error) {
 			return errors.New(`a record needs the "name", "shard" and "revision" that export gave it`)
 		}
 	}
+	m.Value = bytes.Clone(m.Value)
 	it.memo, it.shard, it.size = m, m.Key.Shard, len(m.Key.Name)+len(m.Value)
 	it.print = printOf([]byte(l.Kind), []byte(m.Key.Shard.String()), []byte(revision), []byte(m.Key.Name))
 	return nil

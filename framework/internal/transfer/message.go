@@ -147,8 +147,8 @@ func (s *standing) encodeState() []byte {
 	return state.Encode()
 }
 
-// place reads a message that has an id.
-func (l *line) place(names *names) (p placed, err error) {
+// place reads a message that has an id. Its head and body go into room, if they fit.
+func (l *line) place(names *names, room []byte) (p placed, err error) {
 	id, err := transports.ParseID(l.ID)
 	if err != nil {
 		return p, fmt.Errorf(`%w; leave "id" out to get a new one`, err)
@@ -170,7 +170,7 @@ func (l *line) place(names *names) (p placed, err error) {
 		shard := p.queue.Shard()
 		id[13], id[14], id[15] = byte(shard>>16), byte(shard>>8), byte(shard)
 	}
-	if p.entry, err = l.entryFor(p.queue, to); err != nil {
+	if p.entry, err = l.entryFor(p.queue, to, room); err != nil {
 		return p, err
 	}
 	p.dead, p.part, p.entry.ID, p.entry.State = l.State == stateDead, !l.GroupHome.IsZero(), id, l.encodeState()
@@ -194,7 +194,7 @@ func (l *line) queueOf(to message.Destination, names *names) (transports.Queue, 
 }
 
 // entryFor gives the head, the body, and what the store acts on.
-func (l *line) entryFor(q transports.Queue, to message.Destination) (entry transports.Entry, err error) {
+func (l *line) entryFor(q transports.Queue, to message.Destination, room []byte) (entry transports.Entry, err error) {
 	m := l.message()
 	extras := envelope.Extras{Carrier: l.Trace, GroupHome: l.GroupHome, Request: l.Request, Answers: l.Answers, Failure: l.Failure}
 	if l.CausedBy != "" {
@@ -208,13 +208,14 @@ func (l *line) entryFor(q transports.Queue, to message.Destination) (entry trans
 	} else if l.HeadBase64 == nil { // a foreign entry is kept whatever its size
 		m.Body = body
 	}
-	head, err := envelope.AppendHead(make([]byte, 0, 48), cmp.Or(to, q.Destination), &m, extras) // which checks m too
+	head, err := envelope.AppendHead(room[:0], cmp.Or(to, q.Destination), &m, extras) // which checks m too
 	if l.HeadBase64 != nil {
 		entry, head = codec.EntryOf(&m), l.HeadBase64
 	} else if entry = impliedEntry(q, &m); q.Subscription == routing.RetainedName {
 		entry.Expires = codec.StoreMillis(l.RetainedUntil)
 	}
-	if entry.Head, entry.Body = head, body; l.Due.Equal(time.UnixMilli(0)) {
+	both := append(head, body...) //nolint:gocritic // they share one buffer, which the next chunk uses again
+	if entry.Head, entry.Body = both[:len(head)], both[len(head):]; l.Due.Equal(time.UnixMilli(0)) {
 		entry.Due = 0
 	} else if !l.Due.IsZero() {
 		entry.Due = codec.StoreMillis(l.Due)

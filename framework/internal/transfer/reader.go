@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -16,6 +17,9 @@ import (
 
 // maxLineBytes bounds memory. It has room for the largest body with every byte escaped.
 const maxLineBytes = 128 << 20
+
+// ioBytes is how much is read or written at a time.
+const ioBytes = 256 << 10
 
 // ErrCutShort marks an input that ends before it should.
 var ErrCutShort = errors.New("the input was cut short")
@@ -34,15 +38,17 @@ type reader struct {
 }
 
 func newReader(r io.Reader) *reader {
-	source := &lineCounter{r: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit: maxLineBytes}
+	source := &lineCounter{r: transform.NewReader(bufio.NewReaderSize(r, ioBytes), unicode.BOMOverride(transform.Nop)), limit: maxLineBytes}
 	dec := jsontext.NewDecoder(source, json.RejectUnknownMembers(true), json.WithUnmarshalers(json.UnmarshalFromFunc(readTime)))
 	return &reader{source: source, dec: dec, exported: -1}
 }
 
-// next gives io.EOF after the last line of an input that is whole.
+// next gives io.EOF after the last line of an input that is whole. It overwrites l's Body.
 func (r *reader) next(l *line) error {
 	for {
+		room := l.Body.bytes[:0]
 		*l = line{}
+		l.Body.bytes = room
 		err := r.decode(l)
 		switch {
 		case err == nil:

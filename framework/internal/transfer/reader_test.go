@@ -33,9 +33,9 @@ func newCommitter(t testing.TB) *commit.Committer {
 }
 
 func readAll(cm *commit.Committer, r io.Reader) (items []item, err error) {
-	err = readChunks(newReader(r), &parser{commits: cm}, func(chunk []item) error {
+	err = readChunks(newReader(r), &parser{commits: cm}, func(chunk []item) ([]item, error) {
 		items = append(items, chunk...)
-		return nil
+		return nil, nil
 	})
 	return items, err
 }

@@ -37,6 +37,13 @@ func (t text) MarshalJSONTo(enc *jsontext.Encoder) error {
 }
 
 func (t *text) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	if dec.PeekKind() == '"' {
+		token, err := dec.ReadToken()
+		if err == nil {
+			*t = text(token.String())
+		}
+		return err
+	}
 	value, err := readScalar(dec)
 	s, isText := value.(string)
 	if *t = text(s); err == nil && !isText && value != nil {
@@ -147,9 +154,9 @@ func (b *body) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 		err = compact.Compact()
 		*b = body{compact, true, true}
 	case bytes.IndexByte(raw, '\\') < 0: // the decoder has checked it, so this spares a second pass
-		*b = body{bytes: bytes.Clone(raw[1 : len(raw)-1]), set: true}
+		*b = body{bytes: append(b.bytes[:0], raw[1:len(raw)-1]...), set: true}
 	default:
-		b.bytes, err = jsontext.AppendUnquote(make([]byte, 0, len(raw)), raw)
+		b.bytes, err = jsontext.AppendUnquote(b.bytes[:0], raw)
 		b.set = true
 	}
 	return err

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +58,7 @@ func (c *cli) importFrom(ctx context.Context, admin *framework.Admin, input io.R
 	}()
 	bar := c.progress("importing", unknownTotal, true)
 	options.Progress = bar.set
-	imported, err := admin.Import(ctx, bufio.NewReaderSize(r, 256<<10), options)
+	imported, err := admin.Import(ctx, r, options)
 	bar.close()
 	if err != nil {
 		if imported == (framework.Imported{}) && !errors.Is(err, framework.ErrUnconfirmed) {
