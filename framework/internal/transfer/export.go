@@ -75,7 +75,7 @@ func (s *stickyWriter) Write(p []byte) (n int, _ error) {
 }
 
 func (e *exporter) write(l *line) error {
-	if e.Records++; l.Kind == kindMessage && l.standing.isEmpty() {
+	if e.Records++; l.Kind == kindMessage && l.isNew() {
 		return json.MarshalEncode(e.enc, &l.common)
 	}
 	return json.MarshalEncode(e.enc, l)

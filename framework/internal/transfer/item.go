@@ -106,7 +106,7 @@ func printOfMessage(salt print, id transports.ID) (p print) {
 }
 
 func (p *parser) parseSend(l *line, it *item) error {
-	if l.Queue != "" || !l.standing.isEmpty() {
+	if l.Queue != "" || !l.isNew() {
 		fields, _ := json.Marshal(&line{common: common{Queue: l.Queue}, standing: l.standing}) // it has just been read
 		return fmt.Errorf(`a message with no "id" is sent anew, and cannot have %.200s`, fields)
 	}

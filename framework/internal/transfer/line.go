@@ -89,7 +89,8 @@ type standing struct {
 	HeadBase64 []byte `json:"head_base64,omitzero"`
 }
 
-func (s *standing) isEmpty() bool { return reflect.ValueOf(s).Elem().IsZero() }
+// isNew is true of a message that has only what a sender gives it.
+func (s *standing) isNew() bool { return reflect.ValueOf(s).Elem().IsZero() }
 
 type failure struct {
 	At      time.Time `json:"at"`
