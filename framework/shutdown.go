@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/onmessage/onmessage/framework/internal/client"
@@ -73,7 +72,11 @@ func (a *App) shutdown(ctx context.Context) error {
 	cancel()
 
 	hooks, cancel := wait.PastEnd(ctx, consuming.StopGrace, 0)
-	errs := append(a.consumers.RunStopHooks(hooks), a.runStopHooks(hooks)...)
+	errs := a.consumers.RunStopHooks(hooks)
+	a.mu.Lock()
+	onStop := a.onStop
+	a.mu.Unlock()
+	errs = append(errs, client.RunHooks(hooks, onStop))
 	cancel()
 
 	leaving, cancel := wait.PastEnd(ctx, consuming.StopGrace, a.config.Lease)
@@ -106,14 +109,4 @@ func (a *App) stopServices(ctx context.Context) {
 	if !wait.For(ctx, a.services.Ended()) && limit > 0 {
 		a.client.Log.Warn("a function given to Go has not returned; draining without it")
 	}
-}
-
-func (a *App) runStopHooks(ctx context.Context) (errs []error) {
-	a.mu.Lock()
-	hooks := a.onStop
-	a.mu.Unlock()
-	for _, fn := range slices.Backward(hooks) {
-		errs = append(errs, client.Protect(func() error { return fn(ctx) }))
-	}
-	return errs
 }

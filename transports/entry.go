@@ -87,7 +87,7 @@ type Stored struct {
 	BodyRef string
 	// Owner is set by Held, and by Browse and Find for a Running message.
 	Owner string
-	// Hint is the transport's own note on a fetched message, which it gets back in a Change.
+	// Hint is the transport's own note on a message, which it gets back in a Change.
 	Hint uint64
 	// BodySize is the body's length, loaded or not.
 	BodySize int32

@@ -52,7 +52,7 @@ func (ad *Admin) readNamespace(ctx context.Context) (*telemetry.Namespace, error
 		return nil, err
 	}
 	own, err := ad.client.Inspector.Stats(ctx, slices.DeleteFunc(slices.Clone(queues), func(q Target) bool {
-		return q.Subscription != role.OutboxName && q.Subscription != role.GroupsName
+		return !role.IsForAnyApp(q)
 	}))
 	if err != nil {
 		return nil, err

@@ -172,6 +172,7 @@ func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful
 	defer e.recycle()
 	e.trusted = t.fence.current()
 	e.format2 = t.format2.Load()
+	e.packing = e.format2 && !t.noPacks
 	if len(b.Appends) > 0 {
 		e.bodyPrefix, e.bodyAge = t.instance+number+".", t.bodyAge
 	}

@@ -25,7 +25,7 @@ type rewinder struct {
 
 func newRewinder(t *testing.T) *rewinder {
 	server := testserver.StartRedis(t, "--rename-command", "INFO", "")
-	r := &rewinder{T: t, client: server.Client(), store: opener(server.URL(), redisstream.InFormat1())(t, "n")}
+	r := &rewinder{T: t, client: server.Client(), store: opener(server.URL(), redisstream.WithoutPacks())(t, "n")}
 	t.Cleanup(func() { assert.NoError(t, r.store.Close()) })
 	r.me, r.peer = join(t, r.store, "me"), join(t, r.store, "peer")
 	// With the last id ahead of the clock, the next ones do not depend on the time.

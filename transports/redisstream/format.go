@@ -42,7 +42,7 @@ func (t *Transport) RaiseFormat(ctx context.Context) error {
 // offerFormat2 raises the format if that would make b cheaper, and no worker that reads only format 1 may come back.
 // Whatever fails here, b can be stored in format 1.
 func (t *Transport) offerFormat2(ctx context.Context, b *transports.Batch) {
-	if t.format2.Load() || !gainsFromFormat2(b) {
+	if t.noPacks || t.format2.Load() || !gainsFromFormat2(b) {
 		return
 	}
 	began, next := wait.Monotonic(), t.nextOffer.Load()

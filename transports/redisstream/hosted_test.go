@@ -178,7 +178,7 @@ func TestNoRequestHasMoreThan3999Arguments(t *testing.T) {
 	r, longest := &rewinder{T: t, client: testserver.StartRedis(t).Client()}, new(longestRequest)
 	r.client.AddHook(longest)
 	var err error
-	r.store, err = redisstream.New(t.Context(), r.client, quiet, redisstream.InFormat1())
+	r.store, err = redisstream.New(t.Context(), r.client, quiet, redisstream.WithoutPacks())
 	require.NoError(t, err)
 	defer r.store.Close()
 	consumer := join(t, r.store, "me")

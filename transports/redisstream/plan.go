@@ -139,10 +139,10 @@ var outcomeNames = [...]string{
 // encoder turns a batch into the calls that commit it.
 type encoder struct {
 	keys keyspace
-	// format2 says that the store is known to have it.
-	format2 bool
-	plan    plan
-	args    []any
+	// format2 says that the store is known to have it, and packing that appends may use it for speed.
+	format2, packing bool
+	plan             plan
+	args             []any
 	// arena holds the bytes of many arguments in one allocation.
 	arena []byte
 	// bodies write the large bodies and the packs, whose names begin with bodyPrefix.

@@ -17,11 +17,11 @@ func (e *encoder) addSimpleSend(b *transports.Batch) bool {
 		return false
 	}
 	var packs []pack
-	if e.format2 {
+	if e.packing {
 		packs, _ = choosePacks(a, 0)
 	}
 	onePack := len(packs) == 1 && len(packs[0].members) == len(a.Entries)
-	if !onePack && (e.format2 && hasPacks(a) || !e.streamsAll(a)) {
+	if !onePack && (e.packing && hasPacks(a) || !e.streamsAll(a)) {
 		return false
 	}
 	kind := "r" // as send.lua has them
@@ -42,7 +42,7 @@ func (e *encoder) addSimpleSend(b *transports.Batch) bool {
 
 // streams reports whether entry may wait in the stream.
 func (e *encoder) streams(entry *transports.Entry) bool {
-	return entry.Priority == 0 && (entry.Expires == 0 || e.format2) && isUnordered(entry)
+	return entry.Priority == 0 && (entry.Expires == 0 || e.packing) && isUnordered(entry)
 }
 
 func (e *encoder) streamsAll(a *transports.Append) bool {
@@ -89,7 +89,7 @@ func (e *encoder) addPlainEntries(entries []transports.Entry) {
 // addAppend lays a out as one append for each stretch that has packs, and one for what lies between those.
 func (e *encoder) addAppend(a *transports.Append) {
 	loose := 0
-	for at := 0; e.format2 && at < len(a.Entries); {
+	for at := 0; e.packing && at < len(a.Entries); {
 		packs, size := choosePacks(a, at)
 		if len(packs) > 0 {
 			if loose < at {
@@ -114,7 +114,7 @@ func stretchOf(a *transports.Append, from, to int) *transports.Append {
 }
 
 func (e *encoder) addStretch(a *transports.Append, packs []pack) {
-	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: packs == nil && e.streamsAll(a), Dead: a.Dead, Shares: e.format2 && len(a.Queues) >= leastSharers}
+	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: packs == nil && e.streamsAll(a), Dead: a.Dead, Shares: e.packing && len(a.Queues) >= leastSharers}
 	planned.Time, planned.Span = idTimes(a.Entries)
 	shard := e.keys.shard(a.Shard)
 	for i, q := range a.Queues {

@@ -50,7 +50,7 @@ func streamKey(t *testing.T, client *redis.Client) string {
 func TestTrimmingAcknowledgedEntriesSparesTheirNeighbours(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
-	sendNumbers(t, newApp(t, server.URL(), 0, redisstream.InFormat1()), 300, 1)
+	sendNumbers(t, newApp(t, server.URL(), 0, redisstream.WithoutPacks()), 300, 1)
 	store := opener(server.URL())(t, "n")
 	defer store.Close()
 	consumer, err := store.Join(t.Context(), transports.Member{Queue: orders, Owner: "me", Lease: time.Minute})
@@ -113,7 +113,7 @@ func usedMemory(t *testing.T, client *redis.Client) (used int64) {
 func TestAWaitingMessageTakesLittleMemory(t *testing.T) {
 	t.Parallel()
 	const count, size = 5000, 256
-	for _, opts := range [][]redisstream.Option{nil, {redisstream.InFormat1()}} {
+	for _, opts := range [][]redisstream.Option{nil, {redisstream.WithoutPacks()}} {
 		server := testserver.StartRedis(t)
 		sendNumbers(t, newApp(t, server.URL(), 0, opts...), count, size)
 		assert.InDelta(t, size+80, usedMemory(t, server.Client())/count, 64)
@@ -203,7 +203,7 @@ func TestTheHolderOfADeletedEntryAcknowledgesItOnceAloneOrAmongOthers(t *testing
 	for _, count := range []int{1, 2, 3, 40} {
 		server := testserver.StartRedis(t)
 		client := server.Client()
-		sendNumbers(t, newApp(t, server.URL(), 0, redisstream.InFormat1()), count, 1)
+		sendNumbers(t, newApp(t, server.URL(), 0, redisstream.WithoutPacks()), count, 1)
 		store := opener(server.URL())(t, "n")
 		defer store.Close()
 		consumer, err := store.Join(t.Context(), transports.Member{Queue: orders, Owner: "me", Lease: time.Minute})

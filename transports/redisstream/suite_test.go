@@ -30,8 +30,8 @@ func TestConformanceOnOneServer(t *testing.T) {
 	transporttest.Run(t, opener(testserver.StartRedis(t).URL()))
 }
 
-func TestConformanceInFormat1(t *testing.T) {
-	transporttest.Run(t, opener(testserver.StartRedis(t).URL(), redisstream.InFormat1()))
+func TestConformanceWithoutPacks(t *testing.T) {
+	transporttest.Run(t, opener(testserver.StartRedis(t).URL(), redisstream.WithoutPacks()))
 }
 
 func TestConformanceOnCluster(t *testing.T) {

@@ -1,7 +1,7 @@
 // Package redisstream stores messages in Redis 7.0 or later, or Valkey: one server, Sentinel or Cluster.
 //
-// Plain messages wait in a stream with one consumer group, and are read from it directly. Those with a priority,
-// a key, a due time or an expiry, and all that have come back, wait in sorted sets beside it. Each change is one
+// A lone plain message waits in a stream with one consumer group, and is read from it directly. Small ones that are
+// stored together wait in packs. Those and all others are ordered by sorted sets beside the stream. Each change is one
 // script, which is safe to repeat.
 package redisstream
 
@@ -68,10 +68,8 @@ type options struct {
 	log       *slog.Logger
 	replicas  int
 
-	persistenceUnchecked bool
-	bodyAge              time.Duration
-	// firstOffer is the monotonic time before which the format is not raised for speed.
-	firstOffer time.Duration
+	persistenceUnchecked, noPacks bool
+	bodyAge                       time.Duration
 }
 
 // WithNamespace keeps applications apart on one server. The default is "onmessage".
@@ -87,6 +85,10 @@ func WithReplicas(n int) Option { return func(o *options) { o.replicas = n } }
 // WithUncheckedPersistence accepts a server beyond loopback that shows neither an append-only file nor a replica,
 // as persistence=unchecked in a URL does.
 func WithUncheckedPersistence() Option { return func(o *options) { o.persistenceUnchecked = true } }
+
+// WithoutPacks stores each message by itself, as packs=off in a URL does. That is slower, but it never raises the stored
+// format, so programs of the first release can still open the store.
+func WithoutPacks() Option { return func(o *options) { o.noPacks = true } }
 
 // Open connects by URL, and checks the server. It tries once; an error that waiting may cure matches
 // transports.ErrUnreachable. docs/redis.md lists the URLs' parameters.
@@ -106,7 +108,9 @@ func Open(ctx context.Context, url string, opts ...Option) (*Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("redis URL: %w", err)
 	}
-	ofURL := func(o *options) { o.replicas, o.persistenceUnchecked = target.replicas, target.persistenceUnchecked }
+	ofURL := func(o *options) {
+		o.replicas, o.persistenceUnchecked, o.noPacks = target.replicas, target.persistenceUnchecked, target.noPacks
+	}
 	t, err := start(ctx, client, dialer, target.address(), append([]Option{ofURL}, opts...))
 	if err != nil {
 		_ = client.Close()
@@ -139,7 +143,6 @@ func start(ctx context.Context, client redis.UniversalClient, dialer *dialer, ad
 		return nil, err
 	}
 	t.keys = keyspace(t.namespace)
-	t.nextOffer.Store(int64(t.firstOffer))
 	t.cluster, _ = client.(*redis.ClusterClient)
 	t.life, t.end = context.WithCancel(context.Background())
 	t.clock.Store(&clockReading{at: time.Now()})

@@ -28,7 +28,7 @@ type target struct {
 	query    url.Values
 	replicas int
 
-	persistenceUnchecked bool
+	persistenceUnchecked, noPacks bool
 }
 
 var modes = map[string]string{
@@ -66,6 +66,10 @@ func parseURL(text string) (*target, error) {
 	}
 	if t.persistenceUnchecked, err = redischeck.TakePersistence(t.query); err != nil {
 		return nil, err
+	}
+	packs := t.take("packs")
+	if t.noPacks = packs == "off"; packs != "" && !t.noPacks {
+		return nil, errors.New("packs can only be off")
 	}
 	if text := t.take("replicas"); text != "" {
 		if t.replicas, err = strconv.Atoi(text); err != nil || t.replicas < 0 {

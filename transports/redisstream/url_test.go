@@ -27,13 +27,13 @@ func TestURLsNameTheirServersWithoutThePassword(t *testing.T) {
 }
 
 func TestAURLsParametersReachTheClient(t *testing.T) {
-	target, err := parseURL("redis://me:a%20b@127.0.0.1:1/4?pool_size=7&replicas=2&persistence=unchecked")
+	target, err := parseURL("redis://me:a%20b@127.0.0.1:1/4?pool_size=7&replicas=2&persistence=unchecked&packs=off")
 	require.NoError(t, err)
 	client, _, err := target.connect()
 	require.NoError(t, err)
 	defer client.Close()
 	o := client.(*redis.Client).Options()
-	assert.Equal(t, []any{"me", "a b", 4, 7, 2, true}, []any{o.Username, o.Password, o.DB, o.PoolSize, target.replicas, target.persistenceUnchecked})
+	assert.Equal(t, []any{"me", "a b", 4, 7, 2, true, true}, []any{o.Username, o.Password, o.DB, o.PoolSize, target.replicas, target.persistenceUnchecked, target.noPacks})
 }
 
 func TestABadURLNamesItsFaultAndNeverItsPassword(t *testing.T) {
@@ -51,6 +51,7 @@ func TestABadURLNamesItsFaultAndNeverItsPassword(t *testing.T) {
 		"unix:///":                                            "absolute path",
 		"unix://:s3cret/x@/redis.sock":                        "percent-encode",
 		"rediss+unix://:s3cret@/redis.sock":                   "must begin with",
+		"redis://:s3cret@127.0.0.1:1?packs=no":                "only be off",
 		"redis://:s3cret@127.0.0.1:1?persistence=off":         "unchecked",
 		"redis://me:s3cret":                                   "HOST:PORT",
 		"redis://:s3cret@127.0.0.1:99999":                     "65535",

@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
 
 	"github.com/onmessage/onmessage/handlers"
@@ -61,6 +63,14 @@ func (s *Stage) Ended() <-chan struct{} {
 // Bound gives a context that ends with ctx or with the stage.
 func (s *Stage) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
 	return wait.Either(ctx, s.Ctx)
+}
+
+// RunHooks runs them all, the last first.
+func RunHooks(ctx context.Context, hooks []func(context.Context) error) (err error) {
+	for _, fn := range slices.Backward(hooks) {
+		err = errors.Join(err, Protect(func() error { return fn(ctx) }))
+	}
+	return err
 }
 
 // Protect turns a panic of user code into an error.

@@ -99,7 +99,7 @@ func (en *Engine) finishOwnQueues(ctx context.Context, which func(transports.Que
 		stats, err := en.Inspector.Stats(ctx, queues)
 		unfinished := err != nil && early
 		for i, s := range stats {
-			if name := queues[i].Subscription; name == role.OutboxName || name == role.GroupsName {
+			if role.IsForAnyApp(queues[i]) {
 				unfinished = unfinished || early && s.Ready+s.Running > 0
 			} else {
 				unfinished = unfinished || s.Ready > 0 && (early || len(s.Members) < 2)

@@ -2,7 +2,6 @@ package consuming
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -85,15 +84,12 @@ func (en *Engine) RunStopHooks(ctx context.Context) (errs []error) {
 	return errs
 }
 
-func (s *Source) runStopHooks(ctx context.Context) (err error) {
+func (s *Source) runStopHooks(ctx context.Context) error {
 	s.mu.Lock()
 	hooks := s.onStop
 	s.onStop = nil
 	s.mu.Unlock()
-	for _, fn := range slices.Backward(hooks) {
-		err = errors.Join(err, client.Protect(func() error { return fn(ctx) }))
-	}
-	return err
+	return client.RunHooks(ctx, hooks)
 }
 
 // Retire takes one handler's source through the steps of a shutdown, while the others go on.

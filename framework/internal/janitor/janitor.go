@@ -170,7 +170,7 @@ func (j *Janitor) tidyNamespace(ctx context.Context) error {
 		switch {
 		case q.Temporary() && len(s.Members) == 0:
 			ownerless = append(ownerless, q)
-		case (q.Subscription == role.OutboxName || q.Subscription == role.GroupsName) && s.Ready+s.Running > 0 && len(s.Members) == 0:
+		case role.IsForAnyApp(q) && s.Ready+s.Running > 0 && len(s.Members) == 0:
 			j.serve(q)
 		case q.Subscription == role.GroupsName && s.Delayed == 0 && len(s.Members) == 0:
 			_, err := j.Inspector.Drop(ctx, q)

@@ -27,6 +27,11 @@ var (
 // IsOwn is true of a queue that only the framework takes from.
 func IsOwn(q transports.Queue) bool { return strings.HasPrefix(q.Subscription, "$") }
 
+// IsForAnyApp is true of those of them that any App can serve, whatever its handlers.
+func IsForAnyApp(q transports.Queue) bool {
+	return q.Subscription == OutboxName || q.Subscription == GroupsName
+}
+
 // IsCopy reports whether q gets records of messages, and not the messages themselves.
 func IsCopy(q transports.Queue) bool {
 	return q.Subscription == routing.RetainedName || strings.HasPrefix(q.Subscription, routing.TapPrefix)
