@@ -57,7 +57,7 @@ func TestTheDescriptionHasEveryHeader(t *testing.T) {
 		}
 	}
 	fields := []string{"body", "body_base64", "properties"}
-	for _, header := range input.AllHeaders {
+	for _, header := range input.AllHeaders() {
 		fields = append(fields, strings.ReplaceAll(header.Name, "-", "_"))
 	}
 	assert.ElementsMatch(t, fields, slices.Collect(maps.Keys(described.Components.Schemas["Message"].Value.Properties)))

@@ -27,7 +27,7 @@ const (
 // settable has the headers that a sender sets, by their names in HTTP.
 var settable = func() map[string]input.Header {
 	byName := map[string]input.Header{}
-	for _, header := range input.AllHeaders {
+	for _, header := range input.AllHeaders() {
 		if header.Name == "dedup-key" {
 			byName[dedupKeyHeader] = header
 		} else {

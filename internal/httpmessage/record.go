@@ -32,7 +32,7 @@ func isNull(raw json.RawMessage) bool { return raw == nil || string(raw) == "nul
 // recordFields has the headers by the names that they have in the command's JSON.
 var recordFields = func() map[string]input.Header {
 	byName := map[string]input.Header{}
-	for _, header := range input.AllHeaders {
+	for _, header := range input.AllHeaders() {
 		byName[strings.ReplaceAll(header.Name, "-", "_")] = header
 	}
 	return byName

@@ -28,23 +28,25 @@ type Header struct {
 	Text func(m *message.Message) string
 }
 
-// AllHeaders has every header that a sender can set, but the properties.
-var AllHeaders = []Header{
-	textHeader("content-type", func(m *message.Message) *string { return &m.ContentType }),
-	textHeader("type", func(m *message.Message) *string { return &m.Type }),
-	textHeader("correlation-id", func(m *message.Message) *string { return &m.CorrelationID }),
-	textHeader("key", func(m *message.Message) *string { return &m.Key }),
-	textHeader("dedup-key", func(m *message.Message) *string { return &m.DedupKey }),
-	textHeader("unique-key", func(m *message.Message) *string { return &m.UniqueKey }),
-	textHeader("replace-key", func(m *message.Message) *string { return &m.ReplaceKey }),
-	textHeader("tenant", func(m *message.Message) *string { return &m.Tenant }),
-	fieldHeader("reply-to", func(m *message.Message) *message.Destination { return &m.ReplyTo }, Destination),
-	fieldHeader("priority", func(m *message.Message) *int { return &m.Priority }, Priority),
-	fieldHeader("non-persistent", func(m *message.Message) *bool { return &m.NonPersistent }, Bool),
-	timeHeader("deliver-at", func(m *message.Message) *time.Time { return &m.DeliverAt }),
-	timeHeader("expires-at", func(m *message.Message) *time.Time { return &m.ExpiresAt }),
-	durationHeader("delay", func(h *Headers) *time.Duration { return &h.Delay }, Duration),
-	durationHeader("ttl", func(h *Headers) *time.Duration { return &h.TTL }, Positive(Duration)),
+// AllHeaders gives every header that a sender can set, but the properties.
+func AllHeaders() []Header {
+	return []Header{
+		textHeader("content-type", func(m *message.Message) *string { return &m.ContentType }),
+		textHeader("type", func(m *message.Message) *string { return &m.Type }),
+		textHeader("correlation-id", func(m *message.Message) *string { return &m.CorrelationID }),
+		textHeader("key", func(m *message.Message) *string { return &m.Key }),
+		textHeader("dedup-key", func(m *message.Message) *string { return &m.DedupKey }),
+		textHeader("unique-key", func(m *message.Message) *string { return &m.UniqueKey }),
+		textHeader("replace-key", func(m *message.Message) *string { return &m.ReplaceKey }),
+		textHeader("tenant", func(m *message.Message) *string { return &m.Tenant }),
+		fieldHeader("reply-to", func(m *message.Message) *message.Destination { return &m.ReplyTo }, Destination),
+		fieldHeader("priority", func(m *message.Message) *int { return &m.Priority }, Priority),
+		fieldHeader("non-persistent", func(m *message.Message) *bool { return &m.NonPersistent }, Bool),
+		timeHeader("deliver-at", func(m *message.Message) *time.Time { return &m.DeliverAt }),
+		timeHeader("expires-at", func(m *message.Message) *time.Time { return &m.ExpiresAt }),
+		durationHeader("delay", func(h *Headers) *time.Duration { return &h.Delay }, Duration),
+		durationHeader("ttl", func(h *Headers) *time.Duration { return &h.TTL }, Positive(Duration)),
+	}
 }
 
 func textHeader(name string, field func(*message.Message) *string) Header {

@@ -17,7 +17,7 @@ type headers struct {
 // define makes a flag of each header that has a usage.
 func (h *headers) define(cmd *cobra.Command, usages map[string]string) {
 	h.Zone = time.Local
-	for _, header := range input.AllHeaders {
+	for _, header := range input.AllHeaders() {
 		if usage, wanted := usages[header.Name]; wanted {
 			cmd.Flags().Func(header.Name, usage, func(text string) error { return header.Set(&h.Headers, text) })
 			_ = cmd.RegisterFlagCompletionFunc(header.Name, cobra.NoFileCompletions)
