@@ -1,15 +1,11 @@
 package transfer
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"slices"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/onmessage/onmessage/framework/internal/client"
 	"github.com/onmessage/onmessage/framework/internal/role"
@@ -32,7 +28,7 @@ type exporter struct {
 	*client.Client
 	scope    *Scope
 	progress func(done, total int)
-	enc      *jsontext.Encoder
+	lines    *writer
 	queues   []transports.Queue
 	stats    []transports.Stats
 	// total is how many messages there were at the start.
@@ -43,42 +39,26 @@ type exporter struct {
 // Export writes what is in scope to w, and changes nothing. What an import must have first comes first, and the same
 // contents always give the same bytes.
 func Export(ctx context.Context, c *client.Client, scope *Scope, w io.Writer, progress func(done, total int)) (Exported, error) {
-	out := &stickyWriter{w: w}
-	buffered := bufio.NewWriterSize(out, ioBytes)
-	e := &exporter{Client: c, scope: scope, progress: progress, enc: jsontext.NewEncoder(buffered, json.Deterministic(true))}
+	e := &exporter{Client: c, scope: scope, progress: progress, lines: newWriter(w)}
 	var err error
 	if e.queues, e.stats, err = e.survey(ctx); err != nil {
 		return e.Exported, err
 	}
-	err = json.MarshalEncode(e.enc, &line{common: common{Kind: kindExport}, frame: frame{Version: formatVersion}})
+	err = e.lines.write(&line{common: common{Kind: kindExport}, frame: frame{Version: formatVersion}})
 	for _, step := range []func(context.Context) error{e.writeDeclarations, e.writeRecords, e.writeDedupKeys, e.writeMessages, e.noteChanges} {
 		if err == nil {
 			err = step(ctx)
 		}
 	}
 	if err == nil {
-		err = json.MarshalEncode(e.enc, &line{common: common{Kind: kindEnd}, frame: frame{Records: e.Records, Changing: len(e.Changing) > 0}})
+		err = e.lines.write(&line{common: common{Kind: kindEnd}, frame: frame{Records: e.Records, Changing: len(e.Changing) > 0}})
 	}
-	flushed := buffered.Flush()
-	return e.Exported, cmp.Or(out.err, err, flushed)
-}
-
-// stickyWriter keeps a writer's own error, which the encoder would reword.
-type stickyWriter struct {
-	w   io.Writer
-	err error
-}
-
-func (s *stickyWriter) Write(p []byte) (n int, _ error) {
-	n, s.err = s.w.Write(p)
-	return n, s.err
+	return e.Exported, cmp.Or(err, e.lines.out.Flush())
 }
 
 func (e *exporter) write(l *line) error {
-	if e.Records++; l.Kind == kindMessage && l.isNew() {
-		return json.MarshalEncode(e.enc, &l.common)
-	}
-	return json.MarshalEncode(e.enc, l)
+	e.Records++
+	return e.lines.write(l)
 }
 
 // survey gives the queues in scope by name, with outboxes last: what is in one comes after what its target holds.

@@ -67,7 +67,6 @@ func (e *exporter) writeLoaded(ctx context.Context, q transports.Queue, messages
 			return err != nil || !e.scope.retains(m.Destination)
 		})
 	}
-	var l line
 	for _, m := range messages {
 		if m.BodyRef != "" && m.Body == nil {
 			if m, err = e.withoutBody(ctx, q, m); err != nil {
@@ -76,12 +75,10 @@ func (e *exporter) writeLoaded(ctx context.Context, q transports.Queue, messages
 				continue
 			}
 		}
-		if err := l.describe(q, m); err != nil {
-			return err
-		} else if err := e.write(&l); err != nil {
+		if err := e.lines.writeMessage(q, m); err != nil {
 			return err
 		}
-		if isCounted(q) {
+		if e.Records++; isCounted(q) {
 			e.Messages++
 		}
 	}

@@ -45,8 +45,8 @@ func (t *text) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 		return err
 	}
 	value, err := readScalar(dec)
-	s, isText := value.(string)
-	if *t = text(s); err == nil && !isText && value != nil {
+	s, isString := value.(string)
+	if *t = text(s); err == nil && !isString && value != nil {
 		return fmt.Errorf("it is %v, and must be text in quotes", value)
 	}
 	return err
@@ -162,9 +162,13 @@ func (b *body) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	return err
 }
 
-// setBody keeps text readable. A foreign entry may be larger than any body, and must not grow sixfold by escapes.
+// isText is false of a foreign entry that is larger than any body, which must not grow sixfold by escapes.
+func isText(b []byte) bool {
+	return len(b) <= message.MaxBodyBytes && utf8.Valid(b) && bytes.IndexByte(b, 0) < 0
+}
+
 func (l *line) setBody(b []byte) {
-	if len(b) <= message.MaxBodyBytes && utf8.Valid(b) && bytes.IndexByte(b, 0) < 0 {
+	if isText(b) {
 		l.Body = body{bytes: b, set: true}
 	} else {
 		l.BodyBase64 = b
