@@ -17,17 +17,20 @@ const MaxNameBytes = 200
 // Each segment between dots that has a mark is put in Unicode's form NFC. The others keep their bytes: NFC changes some
 // letters too, and stores hold names with those.
 func NormalizeName(name string) string {
-	if !strings.ContainsFunc(name, unicode.IsMark) {
+	if !strings.ContainsFunc(name, isMark) {
 		return name
 	}
 	segments := strings.Split(name, ".")
 	for i, segment := range segments {
-		if strings.ContainsFunc(segment, unicode.IsMark) {
+		if strings.ContainsFunc(segment, isMark) {
 			segments[i] = norm.NFC.String(segment)
 		}
 	}
 	return strings.Join(segments, ".")
 }
+
+// isMark spares ASCII the search of Unicode's table, since every send checks a name.
+func isMark(r rune) bool { return r > unicode.MaxASCII && unicode.IsMark(r) }
 
 // ValidateName checks the rule that all names share: 1 to 200 bytes of letters with their marks, digits and
 // ". _ - : /", spelled as NormalizeName does. kind says what is named, for the error.

@@ -20,14 +20,14 @@ type Entry struct {
 	Due   int64
 	// Expires only makes the entry show under Expired. The framework is what removes it.
 	Expires int64
-	// Priority runs from -4 to 5.
-	Priority int8
 	// Tenant is whose work it is. Within a priority, the tenants that have ready entries take turns, "" among them.
 	Tenant string
 	// UniqueKey is held by the latest entry that was appended with it, until that is finished or has expired.
 	// Conflict says what an append does if the key is held, and is not stored.
 	UniqueKey string
 	Conflict  Conflict
+	// Priority runs from -4 to 5.
+	Priority int8
 }
 
 // Conflict is what becomes of an entry whose UniqueKey another holds in the same queue.

@@ -84,12 +84,18 @@ func (c *Client) SharesStoreWith(other *Client) bool {
 }
 
 // PerShard holds one value for each shard, or one for the whole store if that is not sharded.
-type PerShard[T any] struct{ values sync.Map }
+type PerShard[T any] struct {
+	whole  atomic.Pointer[T]
+	values sync.Map
+}
 
 // Of gives a shard's value, and makes it at its first use.
 func (p *PerShard[T]) Of(c *Client, shard transports.Shard, create func() *T) *T {
 	if !c.About.Sharded {
-		shard = 0
+		if p.whole.Load() == nil {
+			p.whole.CompareAndSwap(nil, create())
+		}
+		return p.whole.Load()
 	}
 	value, ok := p.values.Load(shard)
 	if !ok {

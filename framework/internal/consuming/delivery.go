@@ -23,9 +23,12 @@ import (
 )
 
 // Delivery is one held message, from its fetch until its outcome is stored. It is also its handler's context.
+// Allocating these is much of what a message costs, so what few messages have is behind a pointer,
+// and the whole stays within 512 bytes.
 type Delivery struct {
-	stored  transports.Stored
-	state   envelope.State
+	stored transports.Stored
+	// state is never changed in place, since new messages share theirs.
+	state   *envelope.State
 	Message *message.Message
 	// traced has the trace context that it came with, or is nil.
 	traced     context.Context
@@ -45,18 +48,15 @@ type Delivery struct {
 	aborted, gone atomic.Bool
 	// call has the messages of the batch that it is in.
 	call                atomic.Pointer[[]scope.Delivery]
-	progress            [2]atomic.Int64 // done, and total
-	previous, following *Delivery       // in the source's holdings
+	progress            atomic.Pointer[[2]atomic.Int64] // done, and total
+	previous, following *Delivery                       // in the source's holdings
 
 	// mu guards the rest until decided is set. From then on only whoever set it writes them.
-	mu      sync.Mutex
-	decided bool
-	// isTheSuspect says that a Receiver gave it the suspects' turn, which it keeps until its outcome is stored.
-	isTheSuspect bool
-	details      *journal.Details
-	partOf       groups.Ref
-	onAck        []*commit.Outgoing
-	onAckSize    commit.BatchSize
+	mu        sync.Mutex
+	details   *journal.Details
+	partOf    *groups.Ref
+	onAck     []*commit.Outgoing
+	onAckSize commit.BatchSize
 	verdict
 }
 
@@ -76,10 +76,14 @@ func (d *Delivery) source() *Source { return d.membership.source }
 
 var errDamaged = errors.New("the stored entry is not a message of this framework")
 
-func (d *Delivery) decodeState() (err error) {
-	if len(d.stored.State) > 0 {
-		d.state, err = envelope.DecodeState(d.stored.State)
+var stateOfNew envelope.State
+
+func (d *Delivery) decodeState() error {
+	if len(d.stored.State) == 0 {
+		return nil
 	}
+	state, err := envelope.DecodeState(d.stored.State)
+	d.state = &state
 	return err
 }
 
@@ -105,7 +109,9 @@ func (d *Delivery) decode() error {
 	if d.decided {
 		return ErrMovedOn
 	}
-	d.partOf = groups.RefOf(extras)
+	if !extras.GroupHome.IsZero() {
+		d.partOf = new(groups.RefOf(extras))
+	}
 	d.Message, d.traced, d.details = m, traced, codec.DetailsOf(m, extras, origin, s.queue)
 	return nil
 }

@@ -39,7 +39,7 @@ func (d *Delivery) SendGroupOnAck(ctx context.Context, g message.Group) (id stri
 
 func (d *Delivery) SetResult(m *message.Message) error {
 	s := d.source()
-	o, err := groups.EncodeResult(s.engine.Client, s.queue.Destination, d.stored.ID, d.partOf, m)
+	o, err := groups.EncodeResult(s.engine.Client, s.queue.Destination, d.stored.ID, d.groupRef(), m)
 	if err == nil && !d.replaceResult(o) {
 		err = d.addOnAck(d, o)
 	}
@@ -49,11 +49,19 @@ func (d *Delivery) SetResult(m *message.Message) error {
 	return nil
 }
 
+// groupRef gives the zero Ref for a message that is no part of a group.
+func (d *Delivery) groupRef() (ref groups.Ref) {
+	if d.partOf != nil {
+		ref = *d.partOf
+	}
+	return ref
+}
+
 func (d *Delivery) isResult(o *commit.Outgoing) bool { return groups.IsResult(o, d.stored.ID) }
 
 // isPacked reports whether o, one of d's sends, is stored by the notice that counts d.
 func (d *Delivery) isPacked(o *commit.Outgoing) bool {
-	return groups.IsPacked(o, d.stored.ID, d.partOf) && d.source().journalled()
+	return groups.IsPacked(o, d.stored.ID, d.groupRef()) && d.source().journalled()
 }
 
 func (d *Delivery) replaceResult(o *commit.Outgoing) bool {
@@ -70,7 +78,7 @@ func (d *Delivery) replaceResult(o *commit.Outgoing) bool {
 
 // countAsPart tallies d's verdict, if d is a part of a group and that ends it.
 func (d *Delivery) countAsPart(parts *groups.Tally) {
-	if d.partOf.Home.IsZero() || d.outcome == transports.Release {
+	if d.partOf == nil || d.outcome == transports.Release {
 		return
 	}
 	if d.outcome == transports.Ack {
@@ -78,10 +86,10 @@ func (d *Delivery) countAsPart(parts *groups.Tally) {
 		if i := slices.IndexFunc(d.onAck, d.isResult); i >= 0 {
 			result = d.onAck[i]
 		}
-		parts.Ack(d.partOf, d.stored.ID, result)
+		parts.Ack(*d.partOf, d.stored.ID, result)
 		return
 	}
-	switch counts := parts.Of(d.partOf); d.outcome {
+	switch counts := parts.Of(*d.partOf); d.outcome {
 	case transports.Bury:
 		counts.Dead++
 		counts.Blame(d.stored.ID, "is a dead letter: "+d.details.Error)

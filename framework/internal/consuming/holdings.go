@@ -21,7 +21,7 @@ type holdings struct {
 func (s *Source) hold(t *membership, messages []transports.Stored) []*Delivery {
 	deliveries, now := make([]*Delivery, len(messages)), wait.Monotonic()
 	for i := range messages {
-		deliveries[i] = &Delivery{stored: messages[i], membership: t, fetchedAt: now}
+		deliveries[i] = &Delivery{stored: messages[i], state: &stateOfNew, membership: t, fetchedAt: now}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

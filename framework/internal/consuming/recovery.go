@@ -93,7 +93,7 @@ func (s *Source) reconcile(ctx context.Context, t *membership) error {
 	_, err := s.settleHeld(ctx, t, t.owner, positionsHeld(s), func(d *Delivery) bool {
 		decided := d.interrupt()
 		if decided && !unseen {
-			state := d.state
+			state := *d.state
 			state.Redelivered = true
 			d.newState = state.Encode()
 		}

@@ -2,6 +2,7 @@ package consuming
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -84,6 +85,9 @@ func (r *runner) feed(fetching context.Context) {
 			deliveries, _ := r.source.next(ctx, ctx, r.wanted, r.idle)
 			if backlog = len(deliveries) >= enough; len(deliveries) > 0 {
 				r.dispatch(deliveries)
+			}
+			if len(deliveries) == 1 {
+				runtime.Gosched() // so that its handler need not wait for the next fetch to be on its way
 			}
 		}
 		cancel()

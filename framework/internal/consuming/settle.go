@@ -15,7 +15,7 @@ import (
 
 func (d *Delivery) weight() int {
 	weight := 1
-	if m := &d.stored; d.outcome != transports.Ack || m.Key != "" || m.Tenant != "" || m.UniqueKey != "" || m.Priority != 0 || m.Due != 0 || m.Expires != 0 || len(m.State) > 0 {
+	if m := &d.stored; d.outcome != transports.Ack || m.Key != "" || m.Tenant != "" || m.UniqueKey != "" || m.Due != 0 || len(m.State) > 0 {
 		weight = 3 // a store moves these one by one
 	}
 	for _, o := range d.onAck {

@@ -131,7 +131,7 @@ func (d *Delivery) postpone(delay time.Duration) {
 func (d *Delivery) markStarted(ctx context.Context) error { return d.mark(ctx, true) }
 
 func (d *Delivery) mark(ctx context.Context, started bool) error {
-	s, state := d.source(), d.state
+	s, state := d.source(), *d.state
 	state.Started = started
 	c := &commit.Change{Home: s.queue.Shard()}
 	c.Settles = []transports.Settle{{Queue: s.queue, Outcome: transports.Keep, Changes: []transports.Change{{Message: &d.stored, State: state.Encode()}}}}
@@ -148,7 +148,7 @@ func (d *Delivery) abandon(worker string) bool {
 		return false
 	}
 	d.moreDetails().Worker = worker
-	state := d.state
+	state := *d.state
 	if !d.suspect() || state.Started {
 		state.Crashes++
 	}

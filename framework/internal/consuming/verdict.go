@@ -28,7 +28,10 @@ const (
 
 // verdict is what becomes of a delivery.
 type verdict struct {
-	outcome transports.Outcome
+	decided bool
+	// isTheSuspect says that a Receiver gave it the suspects' turn, which it keeps until its outcome is stored.
+	isTheSuspect bool
+	outcome      transports.Outcome
 	// event is 0 for a message that goes back untouched.
 	event       journal.Kind
 	began, took time.Duration
@@ -97,7 +100,7 @@ func (d *Delivery) conclude(err error, done chan error) bool {
 
 // stateAfterReturn clears the suspicion of crashes, since the handler came back.
 func (d *Delivery) stateAfterReturn() envelope.State {
-	state := d.state
+	state := *d.state
 	state.Crashes, state.Started, state.Redelivered, state.Failures = 0, false, true, slices.Clone(state.Failures)
 	return state
 }
@@ -194,7 +197,7 @@ func (d *Delivery) interrupt() bool {
 		return false
 	}
 	if d.began != 0 || d.suspect() {
-		state := d.state
+		state := *d.state
 		state.Redelivered, state.Started = true, false
 		d.newState = state.Encode()
 	}
@@ -219,7 +222,7 @@ func (d *Delivery) expire() {
 
 func (d *Delivery) buryDamaged(cause error) {
 	if d.decide(transports.Bury, journal.Dead) {
-		d.bury(d.state, fmt.Errorf("cannot decode the message: %w", cause))
+		d.bury(*d.state, fmt.Errorf("cannot decode the message: %w", cause))
 		if _, err := envelope.DecodeState(d.stored.State); errors.Is(err, transports.ErrNewerFormat) {
 			d.newState = nil // a later release can still read it; the journal has the error
 		}

@@ -140,13 +140,20 @@ func (d *Delivery) freeKeyIfAborted() {
 }
 
 func (d *Delivery) SetProgress(done, total int64) {
-	d.progress[0].Store(done)
-	d.progress[1].Store(total)
+	if d.progress.Load() == nil {
+		d.progress.CompareAndSwap(nil, new([2]atomic.Int64))
+	}
+	progress := d.progress.Load()
+	progress[0].Store(done)
+	progress[1].Store(total)
 	if progressed := &d.source().engine.watch.progressed; !progressed.Load() {
 		progressed.Store(true)
 	}
 }
 
 func (d *Delivery) progressNow() [2]int64 {
-	return [2]int64{d.progress[0].Load(), d.progress[1].Load()}
+	if progress := d.progress.Load(); progress != nil {
+		return [2]int64{progress[0].Load(), progress[1].Load()}
+	}
+	return [2]int64{}
 }

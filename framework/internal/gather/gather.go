@@ -2,6 +2,7 @@
 package gather
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 )
@@ -46,6 +47,23 @@ func (g *Gatherer[T]) Busy() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.active > 0
+}
+
+// maxYields bounds YieldFor where the others do not come back.
+const maxYields = 8
+
+// YieldFor lets other goroutines run until count items wait, for a few turns at most. A flush that has just woken its
+// items' callers uses it, so that those who come straight back share one round trip.
+func (g *Gatherer[T]) YieldFor(count int) {
+	for range maxYields {
+		runtime.Gosched()
+		g.mu.Lock()
+		waiting := len(g.pending)
+		g.mu.Unlock()
+		if waiting >= count {
+			return
+		}
+	}
 }
 
 // Lead reports whether nothing else is under way. If so, the caller makes its own round trip, which spares

@@ -4,7 +4,6 @@ package sending
 import (
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -105,7 +104,9 @@ func (sn *Sender) Send(ctx context.Context, r *Request, own transports.Queue) er
 func (sn *Sender) flushSends(requests []*Request) {
 	deadline := time.Now().Add(commit.Timeout)
 	requests = slices.DeleteFunc(requests, func(r *Request) bool { return r.ctx.Err() != nil })
-	crowded := len(requests) > 1
+	if len(requests) > 1 {
+		defer sn.gathererOf(requests[0].Home).YieldFor(len(requests))
+	}
 	for len(requests) > 0 {
 		c := &commit.Change{Home: requests[0].Sends[0].Shard, Sends: make([]*commit.Outgoing, 0, len(requests))}
 		c.Admit = true
@@ -141,8 +142,5 @@ func (sn *Sender) flushSends(requests []*Request) {
 			r.done <- err
 			return true
 		})
-	}
-	if crowded {
-		runtime.Gosched() // where cores are few, the senders that just woke can then join the next commit
 	}
 }
