@@ -8,10 +8,10 @@ import (
 	"github.com/onmessage/onmessage/transports"
 )
 
-// hasLostKey is true of a damaged message that may stand in a key's lane: one that never was in the stream.
+// hasLostKey is true of a damaged message that may stand in a key's lane: one that never was in the stream, and is in no pack.
 func hasLostKey(c transports.Change) bool {
 	m := c.Message
-	return m.Damaged && m.Key == "" && m.Status != transports.Dead && m.Position.Minor%(1<<counterBits) != 0
+	return m.Damaged && m.Key == "" && m.Status != transports.Dead && counterOf(m.Position) != 0 && m.Hint == 0
 }
 
 // withLostKeys gives b with the keys of its damaged messages, whose lanes would otherwise stay blocked for good.

@@ -30,6 +30,9 @@ type plan struct {
 	// Rehearsal stops the script before it changes anything. See tryUpload.
 	Rehearsal bool `json:"rehearsal,omitempty"`
 
+	// Unique says that some append has unique keys, and so may remove their holders.
+	Unique bool `json:"unique,omitempty"`
+
 	Admit    bool             `json:"admit,omitempty"`
 	Headroom map[string]int64 `json:"headroom,omitempty"`
 	Window   string           `json:"window,omitempty"`
@@ -90,6 +93,8 @@ type plannedSettle struct {
 	Outcome string `json:"outcome"`
 	// Trusted is the receipt that vouches for a pending entry which has been deleted, and so has no id to compare.
 	Trusted string `json:"trusted"`
+	// Brief says that each change has only its first four arguments.
+	Brief bool `json:"brief,omitempty"`
 	// Lazily lets the messages leave their keys' lanes in the way of format 2.
 	Lazily bool `json:"lazily,omitempty"`
 	// Tenants says that some of the messages have one. Holds has the time until which each that is held rests.

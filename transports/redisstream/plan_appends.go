@@ -149,7 +149,7 @@ func (e *encoder) addStretch(a *transports.Append, packs []pack) {
 		planned.Bodies = len(e.bodies) > bodies
 	}
 	planned.Last = e.next() - 1
-	e.plan.Appends = append(e.plan.Appends, planned)
+	e.plan.Appends, e.plan.Unique = append(e.plan.Appends, planned), e.plan.Unique || planned.Unique
 }
 
 // addPack gives the place of the first of p's arguments.

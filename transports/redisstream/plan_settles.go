@@ -24,7 +24,11 @@ func (e *encoder) addSettle(s *transports.Settle, careful bool) {
 			n = len(changes)
 		}
 		planned := plannedSettle{span: span{First: e.next()}, Queue: queue, Outcome: outcomeNames[s.Outcome], Trusted: formatReceipt(e.trusted), Lazily: e.format2 && !held}
-		e.addChanges(changes[:n], s.Outcome)
+		planned.Brief = s.Outcome == transports.Ack && !slices.ContainsFunc(changes[:n], func(c transports.Change) bool {
+			m := c.Message
+			return m.Receipt%2 == 0 || m.Owner != changes[0].Message.Owner || m.BodyRef != "" || m.Expires != 0 || m.UniqueKey != ""
+		})
+		e.addChanges(changes[:n], s.Outcome, planned.Brief)
 		for _, c := range changes[:n] {
 			if planned.Tenants = planned.Tenants || c.Message.Tenant != ""; c.HoldUntil != 0 {
 				if planned.Holds == nil {
@@ -172,7 +176,7 @@ func (e *encoder) withdrawWitnesses() {
 	}
 }
 
-func (e *encoder) addChanges(changes []transports.Change, outcome transports.Outcome) {
+func (e *encoder) addChanges(changes []transports.Change, outcome transports.Outcome, brief bool) {
 	e.args = slices.Grow(e.args, 10*len(changes)+4)
 	// Most changes share these, and boxing them once saves an allocation each.
 	var lastReceipt transports.Receipt
@@ -188,6 +192,11 @@ func (e *encoder) addChanges(changes []transports.Change, outcome transports.Out
 			receipt, owner = formatReceipt(m.Receipt), m.Owner
 		}
 		lastReceipt = m.Receipt
+		start := e.reserve(refLength+len(m.Tenant), len(changes)-i)
+		e.arena = appendRef(e.arena, m)
+		if e.args = append(e.args, e.arena[start:], receipt, owner, &m.Key); brief {
+			continue
+		}
 		var id, state any = "", ""
 		if !m.Damaged && counterOf(m.Position) == 0 {
 			id = m.ID[:]
@@ -200,8 +209,6 @@ func (e *encoder) addChanges(changes []transports.Change, outcome transports.Out
 		case released && c.Due != m.Due:
 			state = encodeState(c.Due, nil)[1:] // one byte short, to tell it from an empty state
 		}
-		start := e.reserve(refLength+len(m.Tenant), len(changes)-i)
-		e.arena = appendRef(e.arena, m)
-		e.args = append(e.args, e.arena[start:], receipt, owner, id, &m.Key, &m.BodyRef, optional(m.Expires), optional(c.Due), state, &m.UniqueKey)
+		e.args = append(e.args, id, &m.BodyRef, optional(m.Expires), optional(c.Due), state, &m.UniqueKey)
 	}
 }

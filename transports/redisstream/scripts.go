@@ -16,12 +16,12 @@ type script struct{ source, sha string }
 // With this flag a script runs on a server at its memory limit, where workers must still be able to drain.
 const allowOOM = " flags=allow-oom"
 
-var commitParts = []string{"send", "refs", "send_more", "base", "packs", "tenants", "ready", "journal", "settle", "settle_parts", "unique", "append", "commit"}
+var commitParts = []string{"send", "refs", "send_more", "base", "plan", "packs", "tenants", "ready", "journal", "settle", "settle_parts", "unique", "append", "commit"}
 
 var (
 	admitScript       = newScript("", commitParts...)
 	commitScript      = newScript(allowOOM, commitParts...)
-	ackScript         = newScript(allowOOM, "send", "refs", "base", "packs", "journal", "settle_parts", "commit")
+	ackScript         = newScript(allowOOM, "send", "refs", "base", "plan", "packs", "journal", "settle_parts", "commit")
 	takeScript        = queueScript("group", "packs", "tenants", "ready", "page", "take_limits", "take_order", "take_turns", "take")
 	scanScript        = queueScript("group", "packs", "tenants", "ready", "page", "scan")
 	declareScript     = queueScript("group", "attendance", "declare")

@@ -3,6 +3,9 @@
 -- An append with packs has only the other entries as arguments. It has the index of each among all, and their number.
 local RANK, ENTRY_KEY, ENTRY_DUE, ENTRY_EXPIRES, ENTRY_STATE, ENTRY_BODY, DEDUP, UNIQUE, ENTRY = 1, 2, 3, 4, 5, 6, 7, 8, 9
 
+local findFull, dropDuplicates, applyAppend, eachBody
+if appends[1] then
+
 local function strideOf(append) return append.plain and 1 or ENTRY end
 
 local function indexAt(append, at)
@@ -48,7 +51,7 @@ local function depthOf(q)
 end
 
 -- Gives a queue that the appends would take past its depth limit.
-local function findFull(appends, metaOf, headroom)
+function findFull(appends, metaOf, headroom)
   local limited = false
   for _, append in ipairs(appends) do
     for _, q in ipairs(append.queues) do limited = limited or metaOf(q).maxDepth end
@@ -69,7 +72,7 @@ local function findFull(appends, metaOf, headroom)
 end
 
 -- Gives the places of the entries that are no duplicates, and adds the index and first id of the others to duplicates.
-local function dropDuplicates(append, index, window, duplicates)
+function dropDuplicates(append, index, window, duplicates)
   local kept = {}
   append.index = index
   for at = append.first, append.last, strideOf(append) do
@@ -205,7 +208,7 @@ local function shareRecords(append, places, metaOf)
   end
 end
 
-local function applyAppend(append, places, metaOf, duplicates, replaced)
+function applyAppend(append, places, metaOf, duplicates, replaced)
   if append.shares and places[1] then shareRecords(append, places, metaOf) end
   local copies, queues = {}, 0
   append.firstIDs = append.unique and {}
@@ -227,7 +230,7 @@ local function applyAppend(append, places, metaOf, duplicates, replaced)
 end
 
 -- Calls visit with the key of each large body and pack that the caller wrote ahead of this script.
-local function eachBody(appends, visit)
+function eachBody(appends, visit)
   for _, append in ipairs(appends) do
     for at = append.first, append.bodies and append.last or 0, ENTRY do
       if ARGV[at + ENTRY_BODY] ~= '' then visit(ARGV[at + ENTRY_BODY]) end
@@ -235,3 +238,6 @@ local function eachBody(appends, visit)
     for _, at in ipairs(append.packs or {}) do visit(ARGV[at + PACK_KEY]) end
   end
 end
+
+end
+

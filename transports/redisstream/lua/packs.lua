@@ -110,6 +110,10 @@ end
 -- that are parts, by ref, and the number of messages, which the last part may take past count.
 local function readyFront(q, from, to, count, most)
   local refs, parts, total, step = {}, {}, 0, math.min(count, 16)
+  if not call('HGET', q .. 'meta', MORE_READY) then -- it has never had a pack
+    refs = call('ZRANGE', q .. 'ready', from, to, 'BYLEX', 'LIMIT', 0, math.min(count, most or count))
+    return refs, parts, #refs
+  end
   while step > 0 do
     local more = call('ZRANGE', q .. 'ready', from, to, 'BYLEX', 'LIMIT', 0, step)
     readParts(q, more, parts)

@@ -3,34 +3,36 @@
 -- count is that of the messages, since a ref may be a part's.
 local function newPage() return { refs = {}, records = {}, details = {}, parts = {}, count = 0 } end
 
--- Gives refs, records, states and details as four lists of one length. Records that were not given are read here.
+-- Gives refs, records, states and details as four lists, of one length or empty. Records that were not given are read here.
 -- In place of its state a part has its members' offsets, and a fifth list has each part's bytes. That is empty if
 -- they are more than mostBytes, since Lua is slow on long strings.
 local function finishPage(q, page, mostBytes)
-  local missing, places, states, located, size, contents = {}, {}, {}, {}, 0, {}
+  local missing, places, states, located, size, contents, count = {}, {}, {}, {}, 0, {}, 0
   for i, ref in ipairs(page.refs) do
     local part = page.parts[i]
-    states[i], page.details[i] = '', page.details[i] or ''
     if part then
       states[i], part.from, part.to = locate(part)
       page.records[i], located[#located + 1], size = part.head .. part.members, part, size + part.to - part.from
     elseif page.records[i] then
       page.records[i] = inFull(q, page.records[i])
     else
-      missing[#missing + 1], places[#places + 1] = ref, i
+      count = count + 1
+      missing[count], places[count] = ref, i
     end
   end
-  local records, found = bulkRead('HMGET', q .. 'entries', missing), bulkRead('HMGET', q .. 'states', missing)
-  for i, place in ipairs(places) do
-    page.records[place], states[place] = records[i] or '', found[i] or ''
+  for i, record in ipairs(bulkRead('HMGET', q .. 'entries', missing)) do page.records[places[i]] = record or '' end
+  if count > 0 and call('EXISTS', q .. 'states') == 1 then
+    for i, state in ipairs(bulkRead('HMGET', q .. 'states', missing)) do states[places[i]] = state end
   end
+  for i = 1, next(states) and #page.refs or 0 do states[i] = states[i] or '' end
   for i, part in ipairs((wholePacks or size <= (mostBytes or size)) and located or {}) do contents[i] = readRange(part, part.from, part.to) end
   return { page.refs, page.records, states, page.details, contents }
 end
 
 local function addTo(page, ref, record, detail)
   local n = #page.refs + 1
-  page.refs[n], page.records[n], page.details[n], page.count = ref, record, detail, page.count + 1
+  page.refs[n], page.count = ref, page.count + 1
+  if record or detail then page.records[n], page.details[n] = record, detail end
 end
 
 local function addPart(page, part, detail)

@@ -45,6 +45,14 @@ local function nextDue(q)
   return tonumber(call('ZRANGE', q .. 'due', 0, 0, 'WITHSCORES')[2])
 end
 
+local function delay(q, meta, refs, scored)
+  if #refs == 0 then return end
+  local before = nextDue(q)
+  addAll(q .. 'delayed', refs)
+  bulk('ZADD', q .. 'due', scored)
+  meta.dueSooner = meta.dueSooner or nextDue(q) ~= before
+end
+
 -- Sorts the messages that have come due by priority, and gives the milliseconds until the next, or 0 if there is none.
 local function sortOverdue(q, scanned)
   local function first() return tonumber(call('ZRANGE', q .. 'due', 0, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]) end

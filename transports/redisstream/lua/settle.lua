@@ -1,8 +1,14 @@
--- The settles of a commit. Each change is CHANGE arguments, at these offsets.
-local REF, RECEIPT, OWNER, ID, KEY, BODY, EXPIRES, DUE, STATE, UNIQUE_KEY, CHANGE = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+-- The settles of a commit. Each change is CHANGE arguments, at these offsets. A brief settle acknowledges messages that
+-- are outside the stream and have none of those from ID on, and leaves them out.
+local REF, RECEIPT, OWNER, KEY, ID, BODY, EXPIRES, DUE, STATE, UNIQUE_KEY, CHANGE = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 -- In place of a receipt, for a message that was dead when it was read.
 local WAS_DEAD = 'dead'
 local DUE_BYTES = 8
+
+local checkSettle, applySettle
+if settles[1] or plan.unique then
+
+local function stepOf(settle) return settle.brief and ID or CHANGE end
 
 local function streamRecord(q, at)
   local ref = ARGV[at + REF]
@@ -27,26 +33,27 @@ end
 -- Adds the index of each change that has moved on to stale, and remembers which of the others are in the stream.
 -- After a failover or a deleted group a worker can hold one entry twice, so only its first change counts: named has
 -- each queue's refs and stream ids so far.
-local function checkSettle(settle, index, stale, named)
+function checkSettle(settle, index, stale, named)
   local q, byOwner, owners = settle.queue, {}, {}
   named[q] = named[q] or {}
   local seen = named[q]
-  for at = settle.first, settle.last, CHANGE do
+  for at = settle.first, settle.last, stepOf(settle) do
     local owner = ARGV[at + OWNER]
     if owner ~= '' then
-      byOwner[owner] = byOwner[owner] or {}
-      push(byOwner[owner], ARGV[at + REF])
+      local refs = byOwner[owner] or {}
+      byOwner[owner], refs[#refs + 1] = refs, ARGV[at + REF]
     end
   end
   for owner, refs in pairs(byOwner) do
     owners[owner] = { next = 1, receipts = bulkRead('HMGET', q .. 'held|' .. owner, refs) }
   end
+  settle.byOwner = byOwner
   settle.streamed = {}
-  for at = settle.first, settle.last, CHANGE do
+  for at = settle.first, settle.last, stepOf(settle) do
     local ref, receipt, held, valid = ARGV[at + REF], ARGV[at + RECEIPT], owners[ARGV[at + OWNER]], false
     if held then
       local stored = held.receipts[held.next]
-      held.next, valid = held.next + 1, stored and stored:sub(1, 16) == receipt
+      held.next, valid = held.next + 1, stored == receipt or stored and stored:sub(1, 16) == receipt
     elseif receipt == WAS_DEAD then
       valid = settle.outcome ~= 'release' and call('ZSCORE', q .. 'dead', ref)
     else
@@ -90,7 +97,10 @@ end
 -- deleted, they are then in the entries hash and nowhere else. Gives the refs of those that were there already.
 local function detach(settle, meta, keepRecords)
   local q, ids, adopted, stored, unheld, byOwner = settle.queue, {}, {}, {}, {}, {}
-  for at = settle.first, settle.last, CHANGE do
+  if settle.brief then -- all are held, by one owner
+    byOwner, stored = settle.byOwner, select(2, next(settle.byOwner))
+  end
+  for at = settle.first, settle.brief and 0 or settle.last, CHANGE do
     local ref, owner, streamed = ARGV[at + REF], ARGV[at + OWNER], settle.streamed[at]
     if streamed then
       push(ids, streamed[2])
@@ -125,7 +135,7 @@ end
 -- A state is stored after its due time. A due time with no state leaves the state as it was.
 local function writeStates(settle)
   local key, states = settle.queue .. 'states', {}
-  for at = settle.first, settle.last, CHANGE do
+  for at = settle.first, settle.last, stepOf(settle) do
     local state = ARGV[at + STATE]
     if #state == DUE_BYTES - 1 then state = '\0' .. state .. (call('HGET', key, ARGV[at + REF]) or ''):sub(DUE_BYTES + 1) end
     if state ~= '' then push(states, ARGV[at + REF], state) end
@@ -153,8 +163,8 @@ local function leaveLane(settle, lane, ref)
   if inMiddle and settle.hidden == nil then settle.hidden = hideExpiries(q) end
   if inMiddle and settle.hidden then
     call('SADD', q .. 'left', ref)
-  else
-    call('LREM', lane, '1', ref)
+  elseif call('LREM', lane, '1', ref) == 0 then
+    settle.strayed = true
   end
 end
 
@@ -175,14 +185,17 @@ end
 -- Takes finished messages out of their keys' lanes and of the expiry sets, and lets the next of each key go.
 local function finish(settle, meta)
   local q, lanes, heads, expiring, unfinished = settle.queue, {}, {}, {}, {}
-  for at = settle.first, settle.last, CHANGE do
+  local prefix = q .. 'key|'
+  for at = settle.first, settle.last, stepOf(settle) do
     if ARGV[at + KEY] ~= '' and ARGV[at + RECEIPT] ~= WAS_DEAD then
-      local lane = q .. 'key|' .. ARGV[at + KEY]
+      local lane = prefix .. ARGV[at + KEY]
       leaveLane(settle, lane, ARGV[at + REF])
       lanes[lane] = true
     end
-    if ARGV[at + EXPIRES] ~= '' then push(expiring, ARGV[at + REF]) end
     if settle.tenants and ARGV[at + RECEIPT] ~= WAS_DEAD then push(unfinished, ARGV[at + REF]) end
+  end
+  for at = settle.first, settle.brief and 0 or settle.last, CHANGE do
+    if ARGV[at + EXPIRES] ~= '' then push(expiring, ARGV[at + REF]) end
     local holder = ARGV[at + UNIQUE_KEY] ~= '' and call('HGET', q .. 'unique', ARGV[at + UNIQUE_KEY])
     if holder and holder:sub(1, REF_LENGTH) == ARGV[at + REF]:sub(1, REF_LENGTH) then call('HDEL', q .. 'unique', ARGV[at + UNIQUE_KEY]) end
   end
@@ -193,28 +206,24 @@ local function finish(settle, meta)
   for lane in pairs(lanes) do
     if anyLeft then dropLeftFromHead(q, lane) end
     local head = call('LINDEX', lane, '0')
-    if head then push(heads, head) end
+    if head then heads[#heads + 1] = head end
   end
-  local ready, others = {}, {}
-  for i, blocked in ipairs(bulkRead('ZMSCORE', q .. 'blocked', heads)) do push(blocked and ready or others, heads[i]) end
+  -- What follows a message that was held is blocked, unless it is delayed too.
+  local ready, others = heads, {}
+  if #heads > 0 and (ARGV[settle.first + OWNER] == '' or settle.strayed or call('EXISTS', q .. 'behind') == 1) then
+    ready = {}
+    for i, blocked in ipairs(bulkRead('ZMSCORE', q .. 'blocked', heads)) do push(blocked and ready or others, heads[i]) end
+  end
   bulk('SREM', q .. 'behind', others)
   bulk('ZREM', q .. 'blocked', ready)
   comeBack(q, ready, meta.scanned)
   meta.readied = meta.readied or #ready > 0
 end
 
-local function delay(q, meta, refs, scored)
-  if #refs == 0 then return end
-  local before = nextDue(q)
-  addAll(q .. 'delayed', refs)
-  bulk('ZADD', q .. 'due', scored)
-  meta.dueSooner = meta.dueSooner or nextDue(q) ~= before
-end
-
 -- Lists released messages by their expiry again, since a sweep strikes out those that it finds running.
 local function restoreExpiries(settle)
   local q, refs, scored, format2 = settle.queue, {}, {}, settle.tenants
-  for at = settle.first, settle.last, CHANGE do
+  for at = settle.first, settle.last, stepOf(settle) do
     if ARGV[at + EXPIRES] ~= '' then
       push(refs, ARGV[at + REF])
       push(scored, ARGV[at + EXPIRES], ARGV[at + REF])
@@ -229,7 +238,7 @@ end
 
 local function release(settle, meta)
   local q, ready, delayed, dues = settle.queue, {}, {}, {}
-  for at = settle.first, settle.last, CHANGE do
+  for at = settle.first, settle.last, stepOf(settle) do
     local ref, due = ARGV[at + REF], ARGV[at + DUE]
     if due ~= '' then -- also if it is due already, so that it takes turns with new messages
       push(delayed, ref)
@@ -247,7 +256,7 @@ end
 -- A release by someone who does not hold the messages.
 local function expedite(settle, meta)
   local q, refs = settle.queue, {}
-  for at = settle.first, settle.last, CHANGE do
+  for at = settle.first, settle.last, stepOf(settle) do
     if call('ZSCORE', q .. 'delayed', ARGV[at + REF]) then push(refs, ARGV[at + REF]) end
   end
   writeStates(settle)
@@ -266,8 +275,8 @@ local function keep(settle)
   writeStates(settle)
 end
 
-local function applySettle(settle, meta)
-  local q, outcome, count = settle.queue, settle.outcome, (settle.last - settle.first + 1) / CHANGE
+function applySettle(settle, meta)
+  local q, outcome, count = settle.queue, settle.outcome, (settle.last - settle.first + 1) / stepOf(settle)
   if outcome == 'keep' then return keep(settle) end
   meta.settled = true
   for tenant, time in pairs(settle.holds or {}) do
@@ -281,16 +290,19 @@ local function applySettle(settle, meta)
     return release(settle, meta)
   elseif outcome == 'buried' then
     local refs = {}
-    for at = settle.first, settle.last, CHANGE do push(refs, ARGV[at + REF]) end
+    for at = settle.first, settle.last, stepOf(settle) do push(refs, ARGV[at + REF]) end
     addAll(q .. 'dead', refs)
     writeStates(settle)
   else
     bulk('HDEL', q .. 'entries', stored)
-    bulk('HDEL', q .. 'states', stored)
-    for at = settle.first, settle.last, CHANGE do
+    if call('EXISTS', q .. 'states') == 1 then bulk('HDEL', q .. 'states', stored) end
+    for at = settle.first, settle.brief and 0 or settle.last, CHANGE do
       if ARGV[at + BODY] ~= '' then releaseBody(ARGV[at + BODY]) end
     end
   end
   finish(settle, meta)
   call('HINCRBY', q .. 'meta', outcome, count)
 end
+
+end
+

@@ -89,7 +89,9 @@ local function takeInOrder(count)
   end
   local upcoming, streamed = streamedAmong(refs, count), 0
   local entryRef = upcoming[1] and refOf(upcoming[1][1])
-  while left > 0 and refs[whole + 1] and rankOf(refs[whole + 1]) <= rankOf(NORMAL) do
+  local ahead = #refs -- those that are not of a lower priority than the stream's
+  while ahead > 0 and rankOf(refs[ahead]) > rankOf(NORMAL) do ahead = ahead - 1 end
+  while left > 0 and whole < ahead do
     if entryRef and entryRef < refs[whole + 1] then
       left, streamed = left - 1, streamed + 1
       entryRef = upcoming[streamed + 1] and refOf(upcoming[streamed + 1][1])
