@@ -151,10 +151,11 @@ func (c *consumer) take(ctx context.Context, n *node, req transports.FetchReques
 	if r.at(2).int() > 0 {
 		c.scan.steps++
 	}
-	items, entries := c.itemsOf(r.at(3)), r.at(4)
-	if err := c.t.loadParts(ctx, n, items); err != nil {
+	items, err := c.loadItems(ctx, n, r.at(3))
+	if err != nil {
 		return transports.Fetched{}, err
 	}
+	entries := r.at(4)
 	// The stream's entries go in among the others by priority and position.
 	if entries.len() > 0 {
 		slices.SortFunc(items, func(x, y pageItem) int { return strings.Compare(x.ref, y.ref) })

@@ -221,7 +221,7 @@ func TestDoctorTriesWhatSendersAndWorkersNeed(t *testing.T) {
 		assert.Equal(t, []transports.Level{transports.OK, transports.Warning}, []transports.Level{work, wakeups}, rule)
 	}
 	// Connecting needs the first of these, and waking the next. The last are for administration, repairs and speed.
-	const untried = " get time info wait select ping publish subscribe unsubscribe hkeys scan xclaim xsetid getrange zlexcount xrevrange "
+	const untried = " get time info wait select ping publish subscribe unsubscribe hkeys scan xclaim xsetid pexpiretime getrange zlexcount xrevrange "
 	for _, word := range documentedACL(t) {
 		if command, allowed := strings.CutPrefix(word, "+"); allowed && !strings.Contains(untried, " "+command+" ") {
 			require.NoError(t, server.Client().ScriptFlush(t.Context()).Err())

@@ -3,6 +3,7 @@ package redisstream
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/onmessage/onmessage/transports"
 )
@@ -49,32 +50,49 @@ func (item *pageItem) extent() (from, to int) {
 // errRecordGone follows a failover, a takeover or a deletion by hand. Held then finds out what is left.
 var errRecordGone = errors.New("a fetched message was gone before it could be read")
 
-// loadParts reads the contents that the script has left out.
-func (t *Transport) loadParts(ctx context.Context, n *node, items []pageItem) error {
+// loadItems gives the items of a lean page, with what the script has left out.
+func (c *consumer) loadItems(ctx context.Context, n *node, page reply) ([]pageItem, error) {
+	items, recordsUnread := c.itemsOf(page), page.at(5).int() == 1
 	var calls []*call
-	var loading []*pageItem
+	var parts, unread []*pageItem
 	for i := range items {
-		if item := &items[i]; item.members != "" && item.contents == nil {
+		if item := &items[i]; item.members == "" && recordsUnread {
+			unread = append(unread, item)
+		} else if item.members != "" && item.contents == nil {
 			if from, to := item.extent(); to > from {
 				calls = append(calls, &call{args: []any{"GETRANGE", item.packKey, from, to - 1}, bulk: true, size: to - from})
-				loading = append(loading, item)
+				parts = append(parts, item)
 			}
 		}
 	}
-	if len(calls) == 0 {
-		return nil
-	}
-	t.send(ctx, n, calls...)
-	for i, c := range calls {
-		if c.err != nil {
-			return c.err
+	for some := range slices.Chunk(unread, maxArgs-2) {
+		read := &call{args: append(make([]any, 0, 2+len(some)), "HMGET", c.prefix+"entries")}
+		for _, item := range some {
+			read.args = append(read.args, &item.ref)
 		}
-		if len(c.body) != c.size {
-			return errRecordGone
-		}
-		loading[i].contents = c.body
+		calls = append(calls, read)
 	}
-	return nil
+	if len(unread) > 0 { // a missing record makes a dead letter, so a replica that is behind must not be what says so
+		calls = append(calls, c.t.masterProbe(c.prefix))
+	}
+	if len(calls) > 0 {
+		c.t.send(ctx, n, calls...)
+	}
+	for i, read := range calls {
+		if read.err != nil {
+			return nil, read.err
+		}
+		if i < len(parts) {
+			if parts[i].contents = read.body; len(read.body) != read.size {
+				return nil, errRecordGone
+			}
+			continue
+		}
+		for j := 0; j < read.reply.len() && len(unread) > 0; j++ {
+			unread[0].record, unread = read.reply.at(j).text(), unread[1:]
+		}
+	}
+	return items, nil
 }
 
 // appendItem adds the item's messages, which begin as copies of like.

@@ -15,8 +15,10 @@ import (
 
 func (d *Delivery) weight() int {
 	weight := 1
-	if m := &d.stored; d.outcome != transports.Ack || m.Key != "" || m.Tenant != "" || m.UniqueKey != "" || m.Due != 0 || len(m.State) > 0 {
+	if m := &d.stored; d.outcome != transports.Ack {
 		weight = 3 // a store moves these one by one
+	} else if m.Key != "" || m.Tenant != "" || m.UniqueKey != "" || m.Due != 0 || len(m.State) > 0 {
+		weight = 2
 	}
 	for _, o := range d.onAck {
 		if !d.isPacked(o) {

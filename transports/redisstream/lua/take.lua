@@ -4,8 +4,6 @@
 -- each followed by the milliseconds that it rests.
 local byTenant = tenantMax > 0 or tenantRate > 0 or call('EXISTS', q .. 'lined', q .. 'resting', q .. 'turns') > 0
 local resting = {}
--- Past this, a second round trip for the packs costs less than passing them through Lua.
-local MOST_PACKED_BYTES = 24000
 
 local function takeChosen(ref)
   local function leaveReady() return call('ZREM', q .. 'ready', ref) == 1 end
@@ -60,4 +58,4 @@ if call('EXISTS', q .. 'ready', q .. 'lined', q .. 'resting') == 0 and not overd
   state = 'plain'
   if call('EXISTS', q .. 'gate') == 0 then call('XGROUP', 'CREATE', q .. 'gate', GROUP, '$', 'MKSTREAM') end
 end
-return { retryIn, state, tried, finishPage(q, page, MOST_PACKED_BYTES), entries, resting }
+return { retryIn, state, tried, finishPage(q, page, true), entries, resting }
