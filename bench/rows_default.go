@@ -102,6 +102,7 @@ func featureRows() []row {
 		rateRow("request and reply, 64 callers", flow, workload{request: true}),
 		rateRow("a stage that acknowledges and sends", drain, workload{forwardTo: "next"}).
 			among(besideWatermill, atLeast(5, rate, watermillRedis.name)),
+		rateRow("four queues, send from 64 goroutines", send, workload{bindings: 4}).among(besidePlain(func(w *workload) { w.bindings = 1 })),
 		rateRow("dedup, send from 64 goroutines", send, workload{dedup: true}).
 			among(besidePlain(func(w *workload) { w.dedup = false }), atLeast(0.35, rate, plainLabel)),
 		rateRow("batches of 100, drain", drain, workload{messages: 20_000, batch: 100, workers: 8}),

@@ -40,7 +40,9 @@ func (p *plan) commit(ctx context.Context, c *Change) (transports.Result, error)
 		}
 		b.Durable = b.Durable || o.durable
 	}
-	b.Appends = append(b.Appends, p.copies...)
+	if b.Appends = append(b.Appends, p.copies...); cm.About.Features.Has(transports.Routing) {
+		b.Appends = coalesce(b.Appends)
+	}
 	if c.Admit || c.Bounded {
 		if err := checkCopies(b.Appends); err != nil {
 			return transports.Result{}, err
