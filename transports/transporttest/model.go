@@ -20,7 +20,8 @@ type modelled struct {
 	transports.Entry
 	dead bool
 	// take numbers the fetch that holds it, and is 0 if none does.
-	take int
+	take  int
+	owner string
 }
 
 // sighting is a message as it was once read from the store.

@@ -1,51 +1,74 @@
 package transporttest
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	"github.com/onmessage/onmessage/transports"
 )
 
 const randomSteps = 250
 
-// Those with large appends are for a store that keeps the small entries of one append together.
-var modelChecks = []check{
-	randomCheck(1, 0.1, 3, false), randomCheck(2, 0.4, 3, false), randomCheck(3, 0.7, 3, false), randomCheck(4, 0.3, 3, true), randomCheck(5, 0.6, 3, true),
-	randomCheck(6, 0.01, 16, false), randomCheck(7, 0.05, 16, false), randomCheck(8, 0.1, 20, false), randomCheck(9, 0.03, 16, true),
+// Those with large appends, or many queues, are for a store that keeps entries together or shares them.
+var modelChecks = randomChecks(
+	mix{variety: 0.1, size: 3}, mix{variety: 0.4, size: 3}, mix{variety: 0.7, size: 3},
+	mix{variety: 0.3, size: 3, tenants: true}, mix{variety: 0.6, size: 3, tenants: true},
+	mix{variety: 0.01, size: 16}, mix{variety: 0.05, size: 16}, mix{variety: 0.1, size: 20}, mix{variety: 0.03, size: 16, tenants: true},
+	mix{variety: 0.03, size: 16, groupSize: 3}, mix{variety: 0.05, size: 3, peers: 3}, mix{variety: 0.05, size: 8, peers: 3},
+)
+
+// mix is what a random walk is made of.
+type mix struct {
+	// variety is the chance that an entry has each unusual trait, and size the most entries in an append.
+	variety   float64
+	size      int
+	tenants   bool
+	groupSize int
+	// peers is how many other subscriptions get each append. They fall behind, and are worked off at the end.
+	peers int
 }
 
-// randomCheck compares the store with the model. variety is the chance that an entry has each unusual trait,
-// and size the most entries in an append.
-func randomCheck(seed uint64, variety float64, size int, tenants bool) check {
-	return check{fmt.Sprint("random steps agree with the model, seed ", seed), transports.AllFeatures, func(e *env) {
-		w := &walk{
-			env: e, Rand: rand.New(rand.NewPCG(seed, 0)), variety: variety, size: size, tenants: tenants,
-			members: []*member{e.join(), e.elsewhere().join()},
-			model:   model{dedup: map[string]transports.ID{}},
-		}
-		for w.step = 1; w.step <= randomSteps; w.step++ {
-			w.takeStep()
-		}
-		for status := transports.Ready; status <= transports.Dead; status++ {
-			w.compare(status)
-		}
-		w.compareTenants()
-	}}
+// randomChecks compare the store with the model. Each leaves its queues empty.
+func randomChecks(mixes ...mix) (checks []check) {
+	for i, mix := range mixes {
+		seed := uint64(i + 1)
+		checks = append(checks, check{fmt.Sprint("random steps agree with the model, seed ", seed), transports.AllFeatures, func(e *env) {
+			queues := []*env{e}
+			if mix.peers > 0 {
+				queues = e.subscriptions(numbered("s", 1+mix.peers)...)
+			}
+			random := rand.New(rand.NewPCG(seed, 0))
+			var walks []*walk
+			for _, q := range queues {
+				walks = append(walks, &walk{
+					env: q, Rand: random, mix: mix, members: []*member{q.join(), q.elsewhere().join()}, model: model{dedup: map[string]transports.ID{}},
+				})
+			}
+			walks[0].followers = walks[1:]
+			walks[0].takeSteps(randomSteps)
+			for _, w := range walks[1:] {
+				w.takeSteps(randomSteps / 5)
+			}
+			for _, w := range walks {
+				w.finish()
+			}
+		}})
+	}
+	return checks
 }
 
-// walk makes the same random changes to a store and to the model.
+// walk makes the same random changes to one queue of a store and to the model.
 type walk struct {
 	*env
 	*rand.Rand
-	variety float64
-	size    int
-	tenants bool
+	mix
 	members []*member
 	model   model
+	// followers have the queues that get its appends too.
+	followers []*walk
 	// sightings are what later steps may settle. Some are stale by then.
 	sightings  []sighting
 	step, sent int
@@ -55,12 +78,23 @@ func (w *walk) chance(p float64) bool { return w.Float64() < p }
 
 func pick[T any](w *walk, choices ...T) T { return choices[w.IntN(len(choices))] }
 
+func (w *walk) takeSteps(count int) {
+	for range count {
+		w.step++
+		w.takeStep()
+	}
+}
+
 func (w *walk) takeStep() {
 	switch n := w.IntN(100); {
 	case n < 60:
 		w.commitSome(n < 35, n >= 20)
-	case n < 85:
+	case n < 78:
 		w.fetchSome()
+	case n < 82:
+		w.chooseSome()
+	case n < 86:
+		w.compareHeld(pick(w, w.members...))
 	case n < 98:
 		w.compare(transports.Ready + transports.Status(w.IntN(5)))
 	default:
@@ -90,6 +124,9 @@ func (w *walk) commitSome(appends, settles bool) {
 	w.True(slices.Equal(want.Stale, got.Stale), "step %d: stale %v, and not %v", w.step, got.Stale, want.Stale)
 	if !want.Refused() {
 		w.True(maps.Equal(want.Duplicates, got.Duplicates), "step %d: duplicates %v, and not %v", w.step, got.Duplicates, want.Duplicates)
+		for _, f := range w.followers {
+			f.model.commit(f.queue, &transports.Batch{Appends: b.Appends}, nil)
+		}
 	}
 	// Most stale sightings are forgotten, or hardly a batch would be accepted.
 	w.sightings = slices.DeleteFunc(w.sightings, func(s sighting) bool { return w.model.stale(s) && w.chance(0.8) })
@@ -102,6 +139,9 @@ func (w *walk) randomAppend() []transports.Append {
 	for i := range entries {
 		w.sent++
 		entry := w.entry(fmt.Sprint("m", w.sent))
+		if entry.Body = bytes.Repeat(entry.Body, pick(w, 1, 20)); w.chance(w.variety / 4) {
+			entry.Body = bytes.Repeat(entry.Head, 5000)
+		}
 		if entry.Priority = usual; w.chance(w.variety) {
 			entry.Priority = pick[int8](w, -4, -1, 1, 5)
 		}
@@ -111,18 +151,22 @@ func (w *walk) randomAppend() []transports.Append {
 		if w.chance(w.variety / 4) {
 			entry.Due = w.in(never)
 		}
-		if w.chance(w.variety / 2) {
+		if w.chance(max(w.variety/2, 0.1)) {
 			entry.Expires = w.in(never)
 		}
 		if w.chance(w.variety / 2) {
-			keys[i] = fmt.Sprint(w.step/20, "-", w.IntN(6))
+			keys[i] = fmt.Sprint(w.queue.Subscription, w.step/20, "-", w.IntN(6))
 		}
 		if w.tenants && w.chance(3*w.variety) {
 			entry.Tenant = pick(w, "", "x", "xy", "é")
 		}
 		entries[i] = entry
 	}
-	return w.deduped(entries, keys...)
+	appends := w.deduped(entries, keys...)
+	for _, f := range w.followers {
+		appends[0].Queues = append(appends[0].Queues, f.queue)
+	}
+	return appends
 }
 
 func (w *walk) randomSettles() (settles []transports.Settle, named []sighting) {
@@ -152,76 +196,4 @@ func (w *walk) randomSettles() (settles []transports.Settle, named []sighting) {
 		named = append(named, s)
 	}
 	return settles, named
-}
-
-func (w *walk) fetchSome() {
-	ready := w.model.with(transports.Ready)
-	if len(ready) == 0 {
-		return // a fetch might wait; the counts show that nothing is ready
-	}
-	c, req := pick(w, w.members...), transports.FetchRequest{Max: 1 + w.IntN(3*w.size)}
-	got := c.gather(1, func(int) transports.Fetched { return c.fetch(req) })
-	if w.tenants {
-		ready = inTurnsLike(ready, got)
-	}
-	w.requireSame(ready[:min(len(ready), len(got))], got)
-	for i, m := range got {
-		ready[i].take = w.step
-		w.sightings = append(w.sightings, sighting{m, w.step})
-	}
-}
-
-// inTurnsLike gives what must come if the tenants go in the order that they do in got: the highest priority that is
-// left, and the tenant's oldest of it. It puts got in order of priority, as the framework does.
-func inTurnsLike(ready []*modelled, got []transports.Stored) (want []*modelled) {
-	slices.SortStableFunc(got, func(a, b transports.Stored) int { return transports.CompareDelivery(&a, &b) })
-	for _, m := range got {
-		if i := slices.IndexFunc(ready, func(x *modelled) bool { return x.Tenant == m.Tenant && x.Priority == ready[0].Priority }); i >= 0 {
-			want, ready = append(want, ready[i]), slices.Delete(ready, i, i+1)
-		}
-	}
-	return want
-}
-
-func (w *walk) compare(status transports.Status) {
-	got := w.browse(status)
-	w.requireSame(w.model.with(status), got)
-	if len(got) > 0 {
-		m := pick(w, got...)
-		found, err := w.admin.Find(w.ctx, w.queue, m.ID, time.UnixMilli(m.ID.Millis()))
-		w.NoError(err)
-		w.NotNil(found, "step %d: %s is not found", w.step, m.Head)
-		w.Equal([]any{m.Position, status, m.Head}, []any{found.Position, found.Status, found.Head}, "step %d", w.step)
-	}
-	for _, m := range got {
-		if status != transports.Running && w.chance(1.2/float64(w.size)) {
-			w.sightings = append(w.sightings, sighting{Stored: m})
-		}
-	}
-}
-
-func (w *walk) compareTenants() {
-	want := map[string]transports.TenantStats{}
-	for _, m := range w.model.messages {
-		if s := want[m.Tenant]; m.Tenant != "" && !m.dead {
-			want[m.Tenant] = transports.TenantStats{Tenant: m.Tenant, Unfinished: s.Unfinished + 1, Running: s.Running + int64(min(m.take, 1))}
-		}
-	}
-	got, err := w.admin.Tenants(w.ctx, w.queue, 10)
-	w.NoError(err)
-	w.ElementsMatch(slices.Collect(maps.Values(want)), got)
-}
-
-func (w *walk) requireSame(want []*modelled, got []transports.Stored) {
-	describe := func(e *transports.Entry) string {
-		return fmt.Sprintf("%s %s priority %d key %q tenant %q state %q expires %d", e.Head, e.ID, e.Priority, e.Key, e.Tenant, e.State, e.Expires)
-	}
-	var wantTexts, gotTexts []string
-	for _, m := range want {
-		wantTexts = append(wantTexts, describe(&m.Entry))
-	}
-	for _, m := range got {
-		gotTexts = append(gotTexts, describe(&m.Entry))
-	}
-	w.Equal(wantTexts, gotTexts, "step %d", w.step)
 }
