@@ -60,9 +60,12 @@ func (t *Transport) Commit(ctx context.Context, b *transports.Batch) (result tra
 		return result, err
 	}
 	t.offerFormat2(ctx, b)
-	for careful := false; ; {
-		r, err := t.commitOnce(ctx, b, careful)
-		if err != nil {
+	for careful, mayPack := false, !t.noPacks; ; {
+		r, err := t.commitOnce(ctx, b, careful, mayPack)
+		if err != nil && mayPack && refusedForPacks(b, err) {
+			mayPack = false
+			continue
+		} else if err != nil {
 			return result, err
 		}
 		switch r.at(0).text() {
@@ -96,6 +99,13 @@ func (t *Transport) Commit(ctx context.Context, b *transports.Batch) (result tra
 		}
 		return result, err
 	}
+}
+
+// refusedForPacks reports whether a full Redis may take b without packs. They are written outside the script,
+// where Redis makes no exception for the work that drains it.
+func refusedForPacks(b *transports.Batch, err error) bool {
+	return errors.Is(err, transports.ErrFull) && !b.Admit && !b.Reducible &&
+		slices.ContainsFunc(b.Appends, func(a transports.Append) bool { return hasPacks(&a) })
 }
 
 func (t *Transport) parseReplacement(r reply) (replacement transports.Replacement) {
@@ -153,7 +163,7 @@ func (t *Transport) homeOf(b *transports.Batch) transports.Shard {
 }
 
 // commitOnce makes one call of the commit script, and repeats it until its answer is known.
-func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful bool) (reply, error) {
+func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful, mayPack bool) (reply, error) {
 	s := commitScript
 	if b.Admit || b.Reducible {
 		s = admitScript
@@ -172,7 +182,7 @@ func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful
 	defer e.recycle()
 	e.trusted = t.fence.current()
 	e.format2 = t.format2.Load()
-	e.packing = e.format2 && !t.noPacks
+	e.packing = e.format2 && mayPack
 	if len(b.Appends) > 0 {
 		e.bodyPrefix, e.bodyAge = t.instance+number+".", t.bodyAge
 	}

@@ -23,7 +23,7 @@ const (
 type node struct {
 	client                   *redis.Client
 	blockedReads, bodyWrites chan struct{}
-	// fetches has those that do not block. If many bindings all fetched at once, each commit would wait for them all.
+	// fetches limits the fetches that do not block. If many bindings all fetched at once, each commit would wait for them all.
 	fetches  chan struct{}
 	replicas replicaState
 	// replicationID is new after each restart or failover.

@@ -194,19 +194,22 @@ func TestNothingIsPackedWhileAWorkerOfTheFirstReleaseMayComeBack(t *testing.T) {
 	other := transports.Queue{Destination: message.Queue("other")}
 	ago := func(d time.Duration) int64 { return time.Now().Add(-d).UnixMilli() }
 	for name, c := range map[string]struct {
-		command []any
-		packs   int
+		commands [][]any
+		packs    int
 	}{
-		"one has just stopped":   {[]any{"HSET", "meta", "attended", ago(time.Minute)}, 0},
-		"one stopped long ago":   {[]any{"HSET", "meta", "attended", ago(time.Hour)}, 1},
-		"one may be cut off":     {[]any{"ZADD", "members", ago(time.Hour), "silent"}, 0},
-		"one was killed in 2020": {[]any{"ZADD", "members", 1600000000000, "silent"}, 1},
+		"one has just stopped":   {[][]any{{"HSET", "meta", "attended", ago(time.Minute)}}, 0},
+		"one stopped long ago":   {[][]any{{"HSET", "meta", "attended", ago(time.Hour)}}, 1},
+		"one may be cut off":     {[][]any{{"ZADD", "members", ago(time.Hour), "silent"}}, 0},
+		"one was killed in 2020": {[][]any{{"ZADD", "members", 1600000000000, "silent"}}, 1},
+		"one has a long lease":   {[][]any{{"HSET", "meta", "attended", ago(15 * time.Minute)}, {"ZADD", "members", ago(-105 * time.Minute), "slow"}}, 0},
 	} {
 		server := testserver.StartRedis(t)
 		store := opener(server.URL())(t, "n")
 		require.NoError(t, store.Declare(t.Context(), other))
-		c.command[1] = fmt.Sprintf(queue, other.Shard()) + c.command[1].(string)
-		require.NoError(t, server.Client().Do(t.Context(), c.command...).Err())
+		for _, command := range c.commands {
+			command[1] = fmt.Sprintf(queue, other.Shard()) + command[1].(string)
+			require.NoError(t, server.Client().Do(t.Context(), command...).Err())
+		}
 		_, err := store.Join(t.Context(), transports.Member{Queue: other, Owner: "new", Lease: time.Minute})
 		require.NoError(t, err)
 		require.NoError(t, store.Close())

@@ -40,16 +40,11 @@ elseif status == 'running' then
   end
 elseif status == 'expired' then
   local time = now()
-  -- Each of these parts has a member that has expired, so this unpacks only as many as fill the page.
-  for _ = 1, 16 do
-    local ref = call('ZRANGE', q .. PART_EXPIRY, '-inf', time, 'BYSCORE', 'LIMIT', 0, 1)[1]
-    if not ref or call('ZCOUNT', q .. EXPIRY_2, '-inf', time) >= limit then break end
-    local part = readParts(q, { ref }, {})[ref]
-    if part then unpackPart(q, part) else call('ZREM', q .. PART_EXPIRY, ref) end
-  end
+  -- Callers take a short page to mean that there are no more, so it is filled from all three sets.
   for _, expiry in ipairs({ q .. EXPIRY, q .. EXPIRY_2 }) do
-    while #page.refs == 0 do
-      local refs = call('ZRANGE', expiry, '-inf', time, 'BYSCORE', 'LIMIT', 0, limit)
+    local before = page.count
+    while page.count < limit do
+      local refs = call('ZRANGE', expiry, '-inf', time, 'BYSCORE', 'LIMIT', page.count - before, limit - page.count)
       if #refs == 0 then break end
       for _, ref in ipairs(refs) do
         local set = setOf(q, ref, WAITING_SETS)
@@ -59,6 +54,19 @@ elseif status == 'expired' then
         if set or entry then addTo(page, ref, entry and recordOf(entry), set or 'ready') else call('ZREM', expiry, ref) end
       end
     end
+  end
+  -- Where few members of each part have expired, the page stays short rather than keep the server for long.
+  local unpacked, MOST_UNPACKED = 0, 4096
+  while page.count < limit and unpacked < MOST_UNPACKED do
+    local ref = call('ZRANGE', q .. PART_EXPIRY, '-inf', time, 'BYSCORE', 'LIMIT', 0, 1)[1]
+    if not ref then break end
+    local part = readParts(q, { ref }, {})[ref]
+    if not part then call('ZREM', q .. PART_EXPIRY, ref) end
+    local expiring = part and unpackPart(q, part) or {}
+    for i = 1, #expiring, 2 do
+      if expiring[i] <= time and page.count < limit then addTo(page, expiring[i + 1], nil, 'ready') end
+    end
+    unpacked = unpacked + sizeOf(part)
   end
 else
   page.refs = call('ZRANGE', q .. status, past(after), '+', 'BYLEX', 'LIMIT', 0, limit)

@@ -77,7 +77,7 @@ local function recordsOf(part)
   return found
 end
 
--- Makes each member of a ready part an entry of its own.
+-- Makes each member of a ready part an entry of its own. Gives the expiry and the ref of each that has an expiry.
 local function unpackPart(q, part)
   local entries, refs, expiring = recordsOf(part), {}, {}
   for i = 1, #entries, 2 do
@@ -93,6 +93,7 @@ local function unpackPart(q, part)
   call('ZREM', q .. PART_EXPIRY, part.ref)
   addMore(q, MORE_READY, 1 - #refs)
   releaseBody(part.key)
+  return expiring
 end
 
 -- Unpacks the ready part that has this member, and reports whether there was one.
@@ -106,8 +107,8 @@ local function unpackAround(q, ref)
   return true
 end
 
--- Gives the first ready refs in a range that make up count messages, but no more than most refs. It also gives those
--- that are parts, by ref, and the number of messages, which the last part may take past count.
+-- Gives the first ready refs in a range that make up count messages, but no more than most refs. It also gives the
+-- parts that it read, by ref, which may go beyond those. Last comes the number of messages, which a part may take past count.
 local function readyFront(q, from, to, count, most)
   local refs, parts, total, step = {}, {}, 0, math.min(count, 16)
   if not call('HGET', q .. 'meta', MORE_READY) then -- it has never had a pack

@@ -8,7 +8,8 @@ local MOST_PACKED_BYTES, MOST_RECORDS = 24000, 64
 
 -- Gives refs, records, states and details as four lists, of one length or empty. Records that were not given are read
 -- here. In place of its state a part has its members' offsets, and a fifth list has each part's bytes.
--- With lean, those are left to the caller if they are many. So are the other records, which a sixth value then says.
+-- With lean, the caller reads those bytes itself if they are many, and likewise the records. A sixth value is then 1
+-- if the records were left out.
 local function finishPage(q, page, lean)
   local missing, places, states, located, size, contents, count = {}, {}, {}, {}, 0, {}, 0
   for i, ref in ipairs(page.refs) do

@@ -28,7 +28,8 @@ local function expiryOf(record)
   return zigzag > 0 and zigzag / 2 or nil
 end
 
--- Fields of "meta", for the members that the ready and the held parts of packs have beyond one each. See packs.lua.
+-- A part of a pack is one entry but several messages. These fields of "meta" count the difference, for the ready parts
+-- and for the held ones. See packs.lua.
 local MORE_READY, MORE_HELD = 'moreReady', 'moreHeld'
 -- The ready parts, by the earliest expiry of a member.
 local PART_EXPIRY = 'partExpiry'

@@ -13,7 +13,7 @@ local function nextID(q)
   return id
 end
 
--- A pack's arguments are its part's record, and these.
+-- A pack's first argument is its part's record. The others follow at these offsets.
 local PACK_KEY, PACK_RANK, PACK_SIZE, PACK_EXPIRES = 1, 2, 3, 4
 
 local function addPack(q, id, at)

@@ -67,11 +67,14 @@ local function takeInOrder(count)
   count = promote(count)
   local refs, parts, total = readyFront(q, '-', '+', count, groupSize == 1 and MOST_STORED or count)
   if groupSize > 1 and next(parts) then -- a part has no place for its members' groups either
-    for _, part in pairs(parts) do unpackPart(q, part) end
+    for _, ref in ipairs(refs) do
+      if parts[ref] then unpackPart(q, parts[ref]) end
+    end
     refs, parts = call('ZRANGE', q .. 'ready', 0, count - 1), {}
   elseif groupSize == 1 and #refs == MOST_STORED then
     count = math.min(count, total)
   end
+  -- Left is how many messages are still wanted, and whole how many of refs have been taken in full.
   local left, whole, wholeParts, fromParts, split = count, 0, {}, 0, 0
   local function takeNext()
     local ref = refs[whole + 1]
