@@ -19,6 +19,10 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 )
 
+// maxSeries bounds each metric. A binding takes four series of its depth, so the SDK's 2,000 would merge those of all
+// bindings past 499. There is still a limit, since the program's own metrics may have labels that never end.
+const maxSeries = 50_000
+
 // exporter opens one way out, for each signal that it can take.
 type exporter struct {
 	traces  func(context.Context, export) (sdktrace.SpanExporter, error)
@@ -85,7 +89,7 @@ func (e *exporters) start(ctx context.Context, s otelSettings, endpoints *Endpoi
 		e.traces, e.stops = provider, append(e.stops, provider.Shutdown)
 	}
 	if len(metrics) > 0 {
-		provider := sdkmetric.NewMeterProvider(append(metrics, sdkmetric.WithResource(process))...)
+		provider := sdkmetric.NewMeterProvider(append(metrics, sdkmetric.WithResource(process), sdkmetric.WithCardinalityLimit(maxSeries))...)
 		e.metrics, e.stops = provider, append(e.stops, provider.Shutdown)
 	}
 	if len(logs) > 0 {
