@@ -77,7 +77,8 @@ type Stats struct {
 	// PastExpiry counts the messages that a Browse of Expired would find, and may include some that are Running.
 	// Of messages that are stored together and have not all expired, it may count just one.
 	PastExpiry int64
-	// OldestReady and OldestBlocked are when the oldest message with that status was appended, or 0.
+	// OldestReady and OldestBlocked are when the oldest message with that status was appended, or 0. One that was
+	// delayed counts from its due time.
 	OldestReady, OldestBlocked int64
 
 	// Acked, Expired, Removed and Buried count those outcomes since the queue was created.

@@ -65,7 +65,7 @@ tests:
       - {alertname: OnmessageQueueNeedsAttention, eval_time: 20m, exp_alerts: []}
       - {alertname: OnmessageQueueStalled, eval_time: 15m, exp_alerts: []}
 
-  - name: a backlog grows old, beside a message that was delayed for a day
+  - name: a backlog grows old, beside a queue whose age is high for only two minutes
     interval: 1m
     input_series:
       - series: 'onmessage_queue_oldest_age_seconds{job="onmessage-serve", messaging_destination_name="jobs"}'

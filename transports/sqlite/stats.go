@@ -52,7 +52,7 @@ func (q *queue) stats() transports.Stats {
 	return s
 }
 
-// oldest gives when the oldest message with a status was appended, or 0.
+// oldest gives when the oldest message with a status was appended or fell due, or 0.
 func (q *queue) oldest(status transports.Status) int64 {
 	if q.count[status] == 0 {
 		return 0

@@ -67,11 +67,11 @@ SELECT (SELECT coalesce(sum(n), 0) FROM due_counts WHERE queue = ?1 AND tick < ?
 
 -- name: oldest
 WITH ranks (n) AS (VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9))
-SELECT appended FROM messages WHERE seq = (
-    SELECT min((SELECT first FROM spans WHERE queue = ? AND status = ? AND rank = n ORDER BY last LIMIT 1)) FROM ranks)
+SELECT min(max(appended, coalesce(due, 0))) FROM messages WHERE seq IN (
+    SELECT (SELECT first FROM spans WHERE queue = ? AND status = ? AND rank = n ORDER BY last LIMIT 1) FROM ranks)
 
 -- name: oldest_overdue
 WITH ranks (n) AS (VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9))
-SELECT appended FROM messages WHERE seq = (
-    SELECT min((SELECT last FROM spans INDEXED BY spans_by_due
-                WHERE queue = ? AND rank = n AND due > 0 AND due <= ? ORDER BY due LIMIT 1)) FROM ranks)
+SELECT min(max(appended, coalesce(due, 0))) FROM messages WHERE seq IN (
+    SELECT (SELECT last FROM spans INDEXED BY spans_by_due
+            WHERE queue = ? AND rank = n AND due > 0 AND due <= ? ORDER BY due LIMIT 1) FROM ranks)
