@@ -10,6 +10,7 @@ import (
 	"math"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/internal/httpmessage"
@@ -54,7 +55,9 @@ func (h *Handler) OnMessage(ctx context.Context, m *message.Message) error {
 }
 
 func (h *Handler) post(ctx context.Context, m *message.Message) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, h.url, bytes.NewReader(m.Body))
+	exchange, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	request, err := http.NewRequestWithContext(exchange, http.MethodPost, h.url, bytes.NewReader(m.Body))
 	if err != nil {
 		return h.failure(ctx, err)
 	}
@@ -70,6 +73,7 @@ func (h *Handler) post(ctx context.Context, m *message.Message) error {
 	}
 	defer response.Body.Close()
 	if response.StatusCode/100 != 2 {
+		defer time.AfterFunc(refusalPatience, hangUp).Stop()
 		return h.refusal(response)
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, message.MaxBodyBytes+1))

@@ -296,3 +296,17 @@ func TestACloudEventLeavesAsItCame(t *testing.T) {
 	defer response.Body.Close()
 	assert.Equal(t, sent.String(), apptest.Next(t, events).String())
 }
+
+func TestARefusalWhoseBodyStallsStillCounts(t *testing.T) {
+	h := handlerOf(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
+		w.WriteHeader(http.StatusBadRequest)
+		_, _ = io.WriteString(w, "no such item")
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	}), "")
+	ctx := apptest.Context(t)
+	err := h.OnMessage(ctx, &message.Message{})
+	require.NoError(t, ctx.Err())
+	assert.ErrorAs(t, err, new(*handlers.PermanentError))
+	assert.ErrorContains(t, err, "400 Bad Request: no such item")
+}

@@ -15,6 +15,8 @@ const (
 	// An error's body is read up to longestRead, which keeps its connection, and shown up to longestShown.
 	longestRead  = 64 << 10
 	longestShown = 1 << 10
+	// refusalPatience is how long that body is waited for. One that never ends would keep its slot for good.
+	refusalPatience = time.Second
 	// longestRetryAfter keeps one wrong header from parking a message for years.
 	longestRetryAfter = 24 * time.Hour
 )
