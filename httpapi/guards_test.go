@@ -1,7 +1,10 @@
 package httpapi_test
 
 import (
+	"bufio"
+	"bytes"
 	"context"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -58,6 +61,20 @@ func TestEveryRouteButTheProbesIsGuarded(t *testing.T) {
 	local.requireEmptyStore()
 	locked.send("x", "Authorization: bearer sesame", "Host: behind-a-proxy.test")
 	guardedSite(t, app, httpapi.Unprotected()).send("x", "Host: other.test")
+}
+
+// Python's urllib is such a caller.
+func TestACallerWhoSendsAllBeforeReadingHearsThatItHasNoToken(t *testing.T) {
+	s := guardedSite(t, inMemory(t), httpapi.Token("sesame"))
+	conn, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
+	require.NoError(t, err)
+	defer conn.Close()
+	request, err := http.NewRequest(post, s.url+toOrders, bytes.NewReader(make([]byte, message.MaxBodyBytes)))
+	require.NoError(t, err)
+	require.NoError(t, request.Write(conn))
+	status, err := statusOf(http.ReadResponse(bufio.NewReader(conn), request))
+	require.NoError(t, err)
+	assert.Equal(t, http.StatusUnauthorized, status)
 }
 
 func TestWrongTokensAreSlowedDownButNotAKnownAddress(t *testing.T) {

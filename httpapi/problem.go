@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/httpguard"
 	"github.com/onmessage/onmessage/internal/report"
 	"github.com/onmessage/onmessage/internal/wait"
 	"github.com/onmessage/onmessage/transports"
@@ -39,12 +40,13 @@ func refuse(status int, format string, args ...any) *problem {
 	return &problem{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...), Stored: notStored}
 }
 
-func (p *problem) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+func (p *problem) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if p.Status == http.StatusTooManyRequests || p.Status == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
 	}
 	w.Header().Set("Content-Type", "application/problem+json")
 	writeJSON(w, p.Status, p)
+	httpguard.DiscardBody(w, r, mostDiscarded)
 }
 
 // badInput is the problem of what the caller sent.

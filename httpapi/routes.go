@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/onmessage/onmessage/internal/health"
-	"github.com/onmessage/onmessage/internal/httpguard"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -70,7 +69,6 @@ func (a *API) dispatch(w http.ResponseWriter, r *http.Request) {
 			a.app.Logger().Error("a request to the HTTP API failed", "method", r.Method, "path", r.URL.EscapedPath(), "error", p.Detail)
 		}
 		p.ServeHTTP(w, r)
-		httpguard.DiscardBody(w, r, mostDiscarded)
 	}
 }
 

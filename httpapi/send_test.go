@@ -133,6 +133,7 @@ func TestBadInputIsNamedAndStoresNothing(t *testing.T) {
 	}
 	for headers, says := range map[string]string{
 		"Message-Dealy: 1s":                                "Message-Delay",
+		"Message_Delay: 1s":                                "Message-Delay",
 		"Message-Delay: 5":                                 "such as 500ms",
 		"Message-Delay: ":                                  "such as 500ms",
 		"Message-Ttl: 0s":                                  "more than 0",

@@ -60,7 +60,8 @@ func Names() []string {
 // readHeaders refuses a header with the prefix that it does not know, or a mistyped delay would be no delay.
 func readHeaders(h *input.Headers, from http.Header) error {
 	for name, values := range from {
-		if name != dedupKeyHeader && !strings.HasPrefix(name, prefix) || delivered[name] != nil {
+		ours := name == dedupKeyHeader || strings.HasPrefix(name, prefix) || strings.HasPrefix(name, "Message_")
+		if !ours || delivered[name] != nil {
 			continue
 		}
 		if err := readHeader(h, name, values); err != nil {
