@@ -94,6 +94,24 @@ func TestCronIsReadInUTCUnlessAZoneIsNamed(t *testing.T) {
 	})
 }
 
+func TestAScheduleThatIsDeclaredAsBeforeIsNotStoredAgain(t *testing.T) {
+	t.Parallel()
+	s, m := newFileStore(t), message.Text("x")
+	m.Properties = map[string]any{"a": 1, "b": 2, "c": 3, "d": 4, "e": 5, "f": 6, "g": 7, "h": 8, "i": 9}
+	startAndExport := func() string {
+		app := s.App()
+		app.Schedule("rare", "0 9 29 2 *", jobs, m)
+		app.MustStart()
+		app.Stop()
+		return exportOf(t, s.App())
+	}
+	first := startAndExport()
+	require.Contains(t, first, "schedules/rare")
+	for range 3 {
+		require.Equal(t, first, startAndExport())
+	}
+}
+
 func TestABadScheduleFailsStart(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {
 		app, m := s.App(), message.Text("x")

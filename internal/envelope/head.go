@@ -111,8 +111,8 @@ func AppendHead(b []byte, to message.Destination, m *message.Message, x Extras) 
 	}
 	if len(x.Carrier) > 0 {
 		b = binary.AppendUvarint(append(b, tagCarrier), uint64(len(x.Carrier)))
-		for key, value := range x.Carrier {
-			b = wire.AppendField(wire.AppendField(b, key), value)
+		for _, p := range sortedPairs(make([]pair[string], 0, usualPairs), x.Carrier) {
+			b = wire.AppendField(wire.AppendField(b, p.name), p.value)
 		}
 	}
 	if len(m.Properties) == 0 {

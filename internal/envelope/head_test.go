@@ -37,6 +37,18 @@ func TestAHeadInTheFirstFormatIsStillRead(t *testing.T) {
 	}, extras)
 }
 
+func TestEqualMessagesHaveEqualHeads(t *testing.T) {
+	m, extras := &message.Message{Properties: map[string]any{}}, envelope.Extras{Carrier: map[string]string{}}
+	for i := range 20 {
+		m.Properties[fmt.Sprint("p", i)], extras.Carrier[fmt.Sprint("c", i)] = i, "v"
+		first, err := envelope.AppendHead(nil, orders, m, extras)
+		require.NoError(t, err)
+		second, err := envelope.AppendHead(nil, orders, m, extras)
+		require.NoError(t, err)
+		require.Equal(t, first, second)
+	}
+}
+
 func TestAHeadThatIsNewerOrMalformedIsRefused(t *testing.T) {
 	for head, want := range map[string]string{
 		"\x02\x07queue:a": "version 2", "": "malformed", "\x00\x07queue:a": "malformed", "\x01\x03a b": "malformed", "\x01\x07queue:a\x7f": "malformed",

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/onmessage/onmessage/internal/wire"
 )
@@ -31,9 +33,27 @@ func propertiesSize(properties map[string]any) (size int) {
 	return size
 }
 
+// usualPairs is how many can be sorted on the stack.
+const usualPairs = 8
+
+type pair[V any] struct {
+	name  string
+	value V
+}
+
+// sortedPairs lists m in room, by name. So equal messages have equal heads, which can be compared and hashed.
+func sortedPairs[V any](room []pair[V], m map[string]V) []pair[V] {
+	for name, value := range m {
+		room = append(room, pair[V]{name, value})
+	}
+	slices.SortFunc(room, func(x, y pair[V]) int { return strings.Compare(x.name, y.name) })
+	return room
+}
+
 func appendProperties(b []byte, properties map[string]any) ([]byte, error) {
 	b = binary.AppendUvarint(b, uint64(len(properties)))
-	for name, value := range properties {
+	for _, p := range sortedPairs(make([]pair[any], 0, usualPairs), properties) {
+		name, value := p.name, p.value
 		if name == "" {
 			return nil, errors.New("message Properties hold an empty name")
 		}

@@ -85,6 +85,7 @@ type definition struct {
 	Listing
 	ticks      cron.Schedule
 	head, body []byte // of its message
+	digest     []byte
 }
 
 func define(l Listing, m *message.Message, store transports.Description) (*definition, error) {
@@ -93,7 +94,10 @@ func define(l Listing, m *message.Message, store transports.Description) (*defin
 	if err := errors.Join(message.ValidateName("schedule", l.Name), cronErr, l.To.Validate(), messageErr, store.Require(transports.Schedules)); err != nil {
 		return nil, err
 	}
-	return &definition{Listing: l, ticks: ticks, head: head, body: bytes.Clone(m.Body)}, nil
+	d := &definition{Listing: l, ticks: ticks, head: head, body: bytes.Clone(m.Body)}
+	sum := sha256.Sum256(append(wire.AppendField(nil, d.alarmHead()), d.body...))
+	d.digest = sum[:16]
+	return d, nil
 }
 
 func describe(name string, err error) error {
@@ -106,11 +110,6 @@ func describe(name string, err error) error {
 func (d *definition) alarmHead() []byte {
 	listing, _ := json.Marshal(d.Listing) // its fields are all text
 	return append(wire.AppendField(nil, listing), d.head...)
-}
-
-func (d *definition) digest() []byte {
-	sum := sha256.Sum256(append(wire.AppendField(nil, d.alarmHead()), d.body...))
-	return sum[:16]
 }
 
 // listingOf reads an alarm's head, and gives the head of its message too.

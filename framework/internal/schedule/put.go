@@ -33,7 +33,7 @@ func (sc *Scheduler) Put(ctx context.Context, l Listing, m *message.Message) err
 }
 
 // These say when put replaces what it finds.
-func differs(old record, d *definition) bool { return !bytes.Equal(old.Digest, d.digest()) }
+func differs(old record, d *definition) bool { return !bytes.Equal(old.Digest, d.digest) }
 func missing(old record, _ *definition) bool { return old.Name == "" }
 func always(record, *definition) bool        { return true }
 
@@ -55,7 +55,7 @@ func (sc *Scheduler) put(ctx context.Context, d *definition, when func(record, *
 		}
 		alarm := transports.Entry{ID: sc.Commits.NewID(home), Head: d.alarmHead(), Body: d.body, Due: codec.StoreMillis(d.ticks.Next(last))}
 		c := &commit.Change{Home: home, Sends: []*commit.Outgoing{commit.Exactly(d.queue(), alarm)}}
-		value, _ := json.Marshal(record{Listing: d.Listing, Digest: d.digest()}) // its fields are all text
+		value, _ := json.Marshal(record{Listing: d.Listing, Digest: d.digest}) // its fields are all text
 		c.Replace(recordKey(d.Name), records[0].Version, value, 0)
 		c.Puts[0].Version = alarm.ID.String()
 		if seen, _ := timeOf(records[2]); now.After(seen) {
