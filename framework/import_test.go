@@ -62,7 +62,7 @@ func TestAnInterruptedImportRunsAgainAndStoresNothingTwiceThoughWorkersHaveTaken
 				require.Equal(t, []int{3600, 5600}, []int{both[0].Messages + both[1].Messages, both[0].Skipped + both[1].Skipped})
 				require.Equal(t, everyOther(texts), append(got, in.texts(t, 1800)...))
 				app.AwaitCounts(jobsQ, counts{Acked: 2300})
-				require.Equal(t, framework.Imported{Skipped: 4600}, importInto(t, app, input))
+				require.Equal(t, framework.Imported{Skipped: 4600, Kept: strings.Count(input, `"kind":"queue"`)}, importInto(t, app, input))
 				require.Equal(t, counts{Waiting: 2300}, app.Counts(resultsQ))
 			})
 		})
@@ -81,7 +81,7 @@ func TestAMessageWithAnIDIsKnownByThatWhateverElseItsInputHolds(t *testing.T) {
 	require.NoError(t, source.Cancel(apptest.Context(t), ids[0]))
 	source.PutTexts(jobs, "c")
 	later := exportOf(t, source)
-	require.Equal(t, framework.Imported{Messages: 1, Skipped: 1}, importInto(t, target, later))
+	require.Equal(t, framework.Imported{Messages: 1, Skipped: 1, Kept: 1}, importInto(t, target, later))
 	again, err := target.Admin().Import(apptest.Context(t), strings.NewReader(later), framework.ImportOptions{Name: "again"})
 	require.NoError(t, err)
 	require.Equal(t, framework.Imported{Queues: 1, Messages: 1, Skipped: 1}, again)
@@ -91,6 +91,44 @@ func TestAMessageWithAnIDIsKnownByThatWhateverElseItsInputHolds(t *testing.T) {
 	importInto(t, target, replayed)
 	require.Equal(t, framework.Imported{Messages: 1, Skipped: 1}, importInto(t, target, replayed+replayed), "a replay repeats an id")
 	require.Equal(t, framework.PhaseWaiting, statusOf(t, target, target.Browse(resultsQ, framework.BrowseOptions{})[0].ID).State)
+}
+
+func TestExportsInOneInputStoreWhatTheyShareOnce(t *testing.T) {
+	alsoOnACluster(t, func(t *testing.T, s *store) {
+		source, target := newFileStore(t).App(), s.App()
+		source.PutTexts(jobs, "a", "b")
+		both := exportOf(t, source)
+		source.PutTexts(jobs, "c")
+		both += exportOf(t, source)
+		require.Equal(t, framework.Imported{Queues: 1, Messages: 3, Skipped: 2, Kept: 1}, importInto(t, target, both))
+		require.Equal(t, framework.Imported{Skipped: 5, Kept: 2}, importInto(t, target, both))
+		require.Equal(t, []string{"a", "b", "c"}, target.Texts(jobsQ, framework.Waiting))
+	})
+}
+
+func TestImportReplacesNoSettingAndSaysWhatItPausedOrLeft(t *testing.T) {
+	t.Parallel()
+	ctx, source, target := apptest.Context(t), newFileStore(t).App(), newFileStore(t).App()
+	set := func(app *apptest.App, n int64) {
+		app.Create(resultsQ, framework.CreateOptions{MaxDepth: &n})
+		app.Create(framework.Target{Destination: news}, framework.CreateOptions{Retain: new(time.Duration(n) * time.Hour)})
+		require.NoError(t, app.Admin().PutSchedule(ctx, "s", fmt.Sprintf("@every %dh", n), jobs, message.Text("tick")))
+	}
+	set(source, 1)
+	set(target, 2)
+	importInto(t, source, `{"kind": "queue", "queue": "jobs", "paused": true}`)
+	export, before := exportOf(t, source), exportOf(t, target)
+	require.ErrorContains(t, errorOf(tryImport(t, target, strings.NewReader(export))), "line 3: queue:results has the depth limit 2 here, and 1 in the input")
+	require.Equal(t, before, exportOf(t, target))
+
+	target.Create(resultsQ, framework.CreateOptions{MaxDepth: new(int64(1))})
+	imported, err := tryImport(t, target, strings.NewReader(export))
+	require.ErrorContains(t, err, "line 4: topic:news has the retention 2h0m0s here, and 1h0m0s in the input")
+	require.Equal(t, framework.Imported{Queues: 2, Paused: 1}, imported)
+
+	target.Create(framework.Target{Destination: news}, framework.CreateOptions{Retain: new(time.Hour)})
+	require.Equal(t, framework.Imported{Kept: 3}, importInto(t, target, export), "two queues and the schedule")
+	require.Equal(t, "@every 2h", schedules(t, target)[0].Cron)
 }
 
 func TestWrittenRecordsAreKnownByAllOfTheirInputUpToThem(t *testing.T) {
@@ -146,6 +184,18 @@ func TestWrittenRecordsWaitAtADepthLimitAndExportedOnesPassIt(t *testing.T) {
 	})
 }
 
+func TestAnImportKeepsOneNoteHoweverManyStepsADepthLimitMakes(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	s, input := apptest.At(t, server.URL()), written(numbers(40)...)
+	app := s.App()
+	app.Create(jobsQ, framework.CreateOptions{MaxDepth: new(int64(2))})
+	s.Serve(jobsInOrder, newInbox())
+	require.Equal(t, framework.Imported{Messages: 40}, importInto(t, app, input))
+	require.Len(t, server.Client().Keys(t.Context(), "*|import/*/*|value").Val(), 1)
+	require.Equal(t, framework.Imported{Skipped: 40}, importInto(t, app, input))
+}
+
 func TestAnExportThatIsCutAnywhereIsRefused(t *testing.T) {
 	t.Parallel()
 	source, target := newFileStore(t).App(), newFileStore(t).App()
@@ -180,6 +230,17 @@ func TestAnImportSaysSoIfTheStoreLosesWhatItHadStored(t *testing.T) {
 	}})
 	require.ErrorContains(t, err, "the store has lost its latest writes")
 	require.Equal(t, framework.Imported{Messages: 3000}, importInto(t, app, input))
+}
+
+func TestAnExportThatAnACLRefusesNamesTheCommandAndHasNoLastLine(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	app := apptest.At(t, server.URL()).App()
+	importInto(t, app, `{"destination": "jobs", "body": "a", "dedup_key": "k"}`)
+	require.NoError(t, server.Client().Do(t.Context(), "ACL", "SETUSER", "default", "-pexpiretime").Err())
+	var out strings.Builder
+	require.ErrorContains(t, errorOf(app.Admin().Export(apptest.Context(t), &out, framework.ExportOptions{All: true})), "add +pexpiretime to the ACL")
+	require.ErrorIs(t, errorOf(tryImport(t, newFileStore(t).App(), strings.NewReader(out.String()))), framework.ErrCutShort)
 }
 
 func TestAStoreForgetsAnImportAfterAWeek(t *testing.T) {

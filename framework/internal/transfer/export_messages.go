@@ -101,7 +101,7 @@ func (e *exporter) awaits(o *commit.Outgoing) bool {
 // withoutBody gives nil for a message that was handled since it was listed. One whose body the store has lost must
 // not pass for an empty message, so it goes as a damaged entry, with its head as its raw bytes.
 func (e *exporter) withoutBody(ctx context.Context, q transports.Queue, m *transports.Stored) (*transports.Stored, error) {
-	found, err := e.Inspector.Find(ctx, q, m.ID, timeOf(m.ID.Millis()))
+	found, err := e.Inspector.Find(ctx, q, m.ID, timeOf(m.ID.Millis()).Time)
 	if found == nil || found.Position != m.Position {
 		return nil, err
 	}

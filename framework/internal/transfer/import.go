@@ -32,8 +32,12 @@ type Imported struct {
 	// subscription matched. Neither kind was stored.
 	Duplicates int `json:"duplicates"`
 	Unrouted   int `json:"unrouted"`
-	// Queues counts the queues and subscriptions that were declared.
+	// Queues counts the queues and subscriptions that were declared, and Paused those of them that the input paused.
 	Queues int `json:"queues"`
+	Paused int `json:"paused"`
+	// Kept counts the declarations that were left out: queues, subscriptions, retentions and schedules that were imported
+	// before, even if they have been changed or deleted since, and schedules whose name is taken.
+	Kept int `json:"kept"`
 	// Changing says that the input is an export of queues that were in use.
 	Changing bool `json:"changing"`
 }
@@ -42,6 +46,7 @@ type importer struct {
 	commits  *commit.Committer
 	name     string
 	progress func(done int)
+	section  int
 	ledgers  map[transports.Shard]*ledger
 	// present has the messages that each queue in surveyed held before this import came to it.
 	present  bag
@@ -110,19 +115,26 @@ func readChunks(lines *reader, p *parser, yield func([]item) ([]item, error)) er
 		if err := p.parse(&l, &it); err != nil {
 			return lines.fault(err)
 		}
-		if len(chunk) > 0 && (it.kind != chunk[0].kind || len(chunk) == chunkItems || size >= chunkBytes) {
+		if len(chunk) > 0 && (it.kind != chunk[0].kind || lines.section != chunk[0].section || len(chunk) == chunkItems || size >= chunkBytes) {
 			if stored, err = yield(chunk); err != nil {
 				return err
 			}
 			chunk, size = stored[:0], 0
 		}
-		it.number, it.index = lines.number, len(chunk)
+		it.number, it.index, it.section = lines.number, len(chunk), lines.section
 		chunk, size = append(chunk, it), size+it.size
 	}
 }
 
 // store commits a chunk, shard by shard.
 func (im *importer) store(ctx context.Context, chunk []item) error {
+	// Each export in the input is a run of its own, and so leaves out what it shares with those before it.
+	if chunk[0].section != im.section {
+		im.release(ctx)
+		im.section, im.present = chunk[0].section, bag{}
+		clear(im.ledgers)
+		clear(im.surveyed)
+	}
 	var shards []transports.Shard
 	byShard := map[transports.Shard][]*item{}
 	for i := range chunk {
@@ -178,6 +190,8 @@ func (im *importer) restore(ctx context.Context, l *ledger, items []*item) error
 			imported, present := l.earlier.take(it.print), im.present.take(it.print)
 			if (imported || present) && kind == kindMessage && isCounted(it.queue) {
 				im.Skipped++
+			} else if imported && (it.declaration != nil || it.isSchedule()) {
+				im.Kept++
 			}
 			return imported || present
 		})
@@ -192,12 +206,14 @@ func (im *importer) restore(ctx context.Context, l *ledger, items []*item) error
 		for i, it := range items {
 			prints[i] = it.print
 		}
-		if _, err := l.commit(ctx, c, prints); err != nil {
+		if _, err := l.commit(ctx, c, prints, false); err != nil {
 			return faultOf(items, err)
 		}
 		for _, it := range items {
 			if kind == kindQueue {
-				im.Queues++
+				if im.Queues++; it.declaration.Paused {
+					im.Paused++
+				}
 			} else if kind == kindMessage && isCounted(it.queue) {
 				im.Messages++
 			}

@@ -4,11 +4,8 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"crypto/subtle"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -32,11 +29,11 @@ const kindSend = "send"
 // item is a line that has been checked and encoded. Its kind says which of the last four fields it has.
 type item struct {
 	kind string
-	// number is that of its line, and index its place in its chunk.
-	number, index int
-	shard         transports.Shard
-	print         print
-	size          int
+	// number is that of its line, index its place in its chunk, and section the reader's.
+	number, index, section int
+	shard                  transports.Shard
+	print                  print
+	size                   int
 
 	placed
 	send        *commit.Outgoing
@@ -54,6 +51,10 @@ func (it *item) recycle() (fresh item) {
 	}
 	*it = item{}
 	return fresh
+}
+
+func (it *item) isSchedule() bool {
+	return it.kind == kindRecord && strings.HasPrefix(it.memo.Key.Name, "schedules/")
 }
 
 // declaration is of placed.queue, or of a retention.
@@ -89,9 +90,12 @@ func (p *parser) parse(l *line, it *item) (err error) {
 		}
 		it.kind, it.shard, it.print, it.size = kindMessage, it.queue.Shard(), printOfMessage(p.salt, it.entry.ID), len(it.entry.Head)+len(it.entry.Body)
 		return nil
-	case kindQueue, kindRetention:
-		return p.parseDeclaration(l, it)
-	case kindRecord, kindDedup:
+	case kindQueue, kindRetention, kindRecord, kindDedup:
+		if l.Destination != "" || l.Kind != kindRecord && (l.Body.set || l.BodyBase64 != nil) {
+			return fmt.Errorf(`it has the fields of a message, but its "kind" is %q`, l.Kind)
+		} else if l.Kind == kindQueue || l.Kind == kindRetention {
+			return p.parseDeclaration(l, it)
+		}
 		return parseMemo(l, it)
 	}
 	return fmt.Errorf(`"kind" is %.40q; leave it out for a message`, l.Kind)
@@ -130,29 +134,12 @@ func (p *parser) parseSend(l *line, it *item) error {
 		return err
 	}
 	it.kind, it.shard, it.size = kindSend, it.send.Shard, len(it.send.Entry.Head)+len(m.Body)
-	p.extendChain(it.send.Entry.Head, to, &m, l.Trace)
-	it.print = p.chain
-	return nil
-}
-
-// extendChain adds what a send means, however it was spelled. A head has its maps in no fixed order.
-func (p *parser) extendChain(head []byte, to message.Destination, m *message.Message, trace map[string]string) {
-	b := append(p.scratch[:0], p.chain[:]...)
-	if properties := m.Properties; len(properties) > 1 || len(trace) > 1 {
-		m.Properties = nil
-		b, _ = envelope.AppendHead(b, to, m, envelope.Extras{}) // it has been checked
-		for _, name := range slices.Sorted(maps.Keys(properties)) {
-			b = fmt.Appendf(wire.AppendField(b, name), "%T%#[1]v", properties[name])
-		}
-		for _, name := range slices.Sorted(maps.Keys(trace)) {
-			b = wire.AppendField(wire.AppendField(b, name), trace[name])
-		}
-	} else {
-		b = append(b, head...)
-	}
-	p.scratch = binary.BigEndian.AppendUint32(append(b, m.Body...), uint32(len(m.Body)))
+	// The head and body say what a send means, however it was spelled.
+	p.scratch = append(wire.AppendField(append(p.scratch[:0], p.chain[:]...), it.send.Entry.Head), m.Body...)
 	sum := sha256.Sum256(p.scratch)
 	p.chain = print(sum[:])
+	it.print = p.chain
+	return nil
 }
 
 func (p *parser) parseDeclaration(l *line, it *item) (err error) {
@@ -178,7 +165,7 @@ func (p *parser) parseDeclaration(l *line, it *item) (err error) {
 }
 
 func parseMemo(l *line, it *item) (err error) {
-	m := &transports.Memo{Key: transports.RecordKey{Name: string(l.Name)}, Expires: codec.StoreMillis(l.Until)}
+	m := &transports.Memo{Key: transports.RecordKey{Name: string(l.Name)}, Expires: codec.StoreMillis(l.Until.Time)}
 	revision := l.Revision
 	if l.Kind == kindDedup {
 		owner, ownerErr := ownerOfDedupKey(m.Key.Name)

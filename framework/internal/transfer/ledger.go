@@ -149,8 +149,8 @@ func (l *ledger) readPages(ctx context.Context) error {
 	return nil
 }
 
-// commit stores c, and notes prints in the same step.
-func (l *ledger) commit(ctx context.Context, c *commit.Change, prints []print) (transports.Result, error) {
+// commit stores c, and notes prints in the same step. With supersede, those take the place of the last page.
+func (l *ledger) commit(ctx context.Context, c *commit.Change, prints []print, supersede bool) (transports.Result, error) {
 	page, value := rand.Text()[:12], make([]byte, 0, len(prints)*len(print{}))
 	for i := range prints {
 		value = append(value, prints[i][:]...)
@@ -163,9 +163,15 @@ func (l *ledger) commit(ctx context.Context, c *commit.Change, prints []print) (
 	// A commit that is cut short would leave the counts in doubt.
 	ctx, cancel := wait.PastEnd(ctx, time.Second, 0)
 	defer cancel()
+	if supersede {
+		c.Puts = append(c.Puts, transports.Put{Key: l.pageKey(l.lastPage)})
+		delete(l.marker.Marks, l.lastPage)
+	}
 	result, err := l.marker.Commit(ctx, c, page)
 	if err == nil && !result.Refused() {
 		l.read[page], l.lastPage = true, page
+	} else if supersede {
+		l.marker.Marks[l.lastPage] = struct{}{}
 	}
 	return result, err
 }

@@ -58,8 +58,8 @@ type headers struct {
 	ReplaceKey    text                `json:"replace_key,omitzero"`
 	Tenant        string              `json:"tenant,omitzero"`
 	NonPersistent bool                `json:"non_persistent,omitzero"`
-	DeliverAt     time.Time           `json:"deliver_at,omitzero"`
-	ExpiresAt     time.Time           `json:"expires_at,omitzero"`
+	DeliverAt     instant             `json:"deliver_at,omitzero"`
+	ExpiresAt     instant             `json:"expires_at,omitzero"`
 	Properties    map[string]property `json:"properties,omitzero"`
 	Trace         map[string]string   `json:"trace,omitzero"`
 }
@@ -69,15 +69,15 @@ type standing struct {
 	Subscription string `json:"subscription,omitzero"`
 	State        string `json:"state,omitzero"`
 	// Due takes the place of DeliverAt. The start of 1970 is none.
-	Due           time.Time `json:"due,omitzero"`
-	RetainedUntil time.Time `json:"retained_until,omitzero"`
+	Due           instant   `json:"due,omitzero"`
+	RetainedUntil instant   `json:"retained_until,omitzero"`
 	Attempts      uint32    `json:"attempts,omitzero"`
 	Crashes       uint32    `json:"crashes,omitzero"`
 	Deferrals     uint32    `json:"deferrals,omitzero"`
 	Redelivered   bool      `json:"redelivered,omitzero"`
 	Suspect       bool      `json:"suspect,omitzero"`
 	Aborted       bool      `json:"aborted,omitzero"`
-	FailingSince  time.Time `json:"failing_since,omitzero"`
+	FailingSince  instant   `json:"failing_since,omitzero"`
 	Failures      []failure `json:"failures,omitzero"`
 
 	CausedBy  string              `json:"caused_by,omitzero"`
@@ -93,11 +93,11 @@ type standing struct {
 func (s *standing) isNew() bool { return reflect.ValueOf(s).Elem().IsZero() }
 
 type failure struct {
-	At      time.Time `json:"at"`
-	Attempt int       `json:"attempt"`
-	Worker  text      `json:"worker"`
-	Error   text      `json:"error"`
-	Stack   text      `json:"stack,omitzero"`
+	At      instant `json:"at"`
+	Attempt int     `json:"attempt"`
+	Worker  text    `json:"worker"`
+	Error   text    `json:"error"`
+	Stack   text    `json:"stack,omitzero"`
 }
 
 // frame is for the first and the last line of an export.
@@ -122,10 +122,10 @@ type settings struct {
 
 // memoFields are for a record, whose value is its body, or a dedup key.
 type memoFields struct {
-	Name     text      `json:"name,omitzero"`
-	Shard    string    `json:"shard,omitzero"`
-	Revision string    `json:"revision,omitzero"`
-	Until    time.Time `json:"until,omitzero"`
+	Name     text    `json:"name,omitzero"`
+	Shard    string  `json:"shard,omitzero"`
+	Revision string  `json:"revision,omitzero"`
+	Until    instant `json:"until,omitzero"`
 }
 
 // shown is what the commands print of a message and that follows from the rest. It is read and ignored.
@@ -138,9 +138,9 @@ type shown struct {
 }
 
 // timeOf gives the zero time for 0.
-func timeOf(millis int64) time.Time {
+func timeOf(millis int64) instant {
 	if millis == 0 {
-		return time.Time{}
+		return instant{}
 	}
-	return time.UnixMilli(millis).UTC()
+	return instant{time.UnixMilli(millis).UTC()}
 }

@@ -49,7 +49,7 @@ func (l *line) describe(q transports.Queue, stored *transports.Stored) error {
 	if l.RetainedUntil.IsZero() && implied.Expires != stored.Expires || implied.Key != stored.Key || implied.Priority != stored.Priority ||
 		implied.Tenant != stored.Tenant || err != nil || role.IsOwn(q) && !role.IsCopy(q) || !canSpell(&m, extras) {
 		l.HeadBase64, implied = append([]byte{}, stored.Head...), transports.Entry{}
-		l.Key, l.Priority, l.Tenant, l.ExpiresAt, l.RetainedUntil = text(stored.Key), int(stored.Priority), stored.Tenant, timeOf(stored.Expires), time.Time{}
+		l.Key, l.Priority, l.Tenant, l.ExpiresAt, l.RetainedUntil = text(stored.Key), int(stored.Priority), stored.Tenant, timeOf(stored.Expires), instant{}
 		if err == nil && !role.IsOwn(q) {
 			l.UniqueKey, l.ReplaceKey = text(m.UniqueKey), text(m.ReplaceKey)
 		}
@@ -57,7 +57,7 @@ func (l *line) describe(q transports.Queue, stored *transports.Stored) error {
 		l.setHeaders(&m, extras)
 	}
 	if stored.Due != implied.Due {
-		l.Due = time.UnixMilli(stored.Due).UTC()
+		l.Due.Time = time.UnixMilli(stored.Due).UTC()
 	}
 	if l.HeadBase64 != nil || q != (transports.Queue{Destination: m.Destination}) || stored.ID.Shard() != q.Shard() {
 		l.Queue = q.String()
@@ -94,7 +94,7 @@ func (l *line) setHeaders(m *message.Message, extras envelope.Extras) {
 		Destination: m.Destination.String(), ContentType: text(m.ContentType), Type: text(m.Type), CorrelationID: text(m.CorrelationID),
 		ReplyTo: m.ReplyTo, Priority: m.Priority, Key: text(m.Key), DedupKey: text(m.DedupKey), UniqueKey: text(m.UniqueKey),
 		ReplaceKey: text(m.ReplaceKey), Tenant: m.Tenant, NonPersistent: m.NonPersistent,
-		DeliverAt: m.DeliverAt.UTC(), ExpiresAt: m.ExpiresAt.UTC(), Trace: extras.Carrier,
+		DeliverAt: instant{m.DeliverAt.UTC()}, ExpiresAt: instant{m.ExpiresAt.UTC()}, Trace: extras.Carrier,
 	}
 	if len(m.Properties) > 0 {
 		l.Properties = make(map[string]property, len(m.Properties))
@@ -113,7 +113,7 @@ func (h *headers) message() message.Message {
 	m := message.Message{
 		ContentType: string(h.ContentType), Type: string(h.Type), CorrelationID: string(h.CorrelationID), ReplyTo: h.ReplyTo,
 		Priority: h.Priority, Key: string(h.Key), DedupKey: string(h.DedupKey), UniqueKey: string(h.UniqueKey), ReplaceKey: string(h.ReplaceKey),
-		Tenant: h.Tenant, NonPersistent: h.NonPersistent, DeliverAt: h.DeliverAt, ExpiresAt: h.ExpiresAt,
+		Tenant: h.Tenant, NonPersistent: h.NonPersistent, DeliverAt: h.DeliverAt.Time, ExpiresAt: h.ExpiresAt.Time,
 	}
 	if len(h.Properties) > 0 {
 		m.Properties = make(map[string]any, len(h.Properties))
@@ -128,7 +128,7 @@ func (s *standing) setState(state *envelope.State) {
 	s.Attempts, s.Crashes, s.Deferrals = uint32(state.Attempts), uint32(state.Crashes), uint32(state.Deferrals)
 	s.Redelivered, s.Suspect, s.Aborted, s.FailingSince = state.Redelivered, state.Started, state.Aborted, timeOf(state.FailingSince)
 	for _, f := range state.Failures {
-		s.Failures = append(s.Failures, failure{f.At.UTC(), f.Attempt, text(f.Worker), text(f.Error), text(f.Stack)})
+		s.Failures = append(s.Failures, failure{instant{f.At.UTC()}, f.Attempt, text(f.Worker), text(f.Error), text(f.Stack)})
 	}
 }
 
@@ -139,10 +139,10 @@ func (s *standing) encodeState() []byte {
 	}
 	state := envelope.State{
 		Attempts: int(s.Attempts), Crashes: int(s.Crashes), Deferrals: int(s.Deferrals),
-		Redelivered: s.Redelivered, Started: s.Suspect, Aborted: s.Aborted, FailingSince: codec.StoreMillis(s.FailingSince),
+		Redelivered: s.Redelivered, Started: s.Suspect, Aborted: s.Aborted, FailingSince: codec.StoreMillis(s.FailingSince.Time),
 	}
 	for _, f := range s.Failures {
-		state.Failures = append(state.Failures, envelope.Failure{At: f.At, Attempt: f.Attempt, Worker: string(f.Worker), Error: string(f.Error), Stack: string(f.Stack)})
+		state.Failures = append(state.Failures, envelope.Failure{At: f.At.Time, Attempt: f.Attempt, Worker: string(f.Worker), Error: string(f.Error), Stack: string(f.Stack)})
 	}
 	return state.Encode()
 }
@@ -212,13 +212,13 @@ func (l *line) entryFor(q transports.Queue, to message.Destination, room []byte)
 	if l.HeadBase64 != nil {
 		entry, head = codec.EntryOf(&m), l.HeadBase64
 	} else if entry = impliedEntry(q, &m); q.Subscription == routing.RetainedName {
-		entry.Expires = codec.StoreMillis(l.RetainedUntil)
+		entry.Expires = codec.StoreMillis(l.RetainedUntil.Time)
 	}
 	both := append(head, body...) //nolint:gocritic // they share one buffer, which the next chunk uses again
 	if entry.Head, entry.Body = both[:len(head)], both[len(head):]; l.Due.Equal(time.UnixMilli(0)) {
 		entry.Due = 0
 	} else if !l.Due.IsZero() {
-		entry.Due = codec.StoreMillis(l.Due)
+		entry.Due = codec.StoreMillis(l.Due.Time)
 	}
 	return entry, err
 }

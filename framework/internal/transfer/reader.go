@@ -34,12 +34,14 @@ type reader struct {
 	closed, anything bool
 	// exported counts the lines since the start of an export, and is -1 outside one.
 	exported int
+	// section counts the starts and ends of exports so far.
+	section  int
 	changing bool
 }
 
 func newReader(r io.Reader) *reader {
 	source := &lineCounter{r: transform.NewReader(bufio.NewReaderSize(r, ioBytes), unicode.BOMOverride(transform.Nop)), limit: maxLineBytes}
-	dec := jsontext.NewDecoder(source, json.RejectUnknownMembers(true), json.WithUnmarshalers(json.UnmarshalFromFunc(readTime)))
+	dec := jsontext.NewDecoder(source, json.RejectUnknownMembers(true))
 	return &reader{source: source, dec: dec, exported: -1}
 }
 
@@ -76,6 +78,7 @@ func (r *reader) next(l *line) error {
 func (r *reader) fault(err error) error { return fmt.Errorf("line %d: %w", r.number, err) }
 
 func (r *reader) checkFrame(l *line) error {
+	r.section++
 	switch starts := l.Kind == kindExport; {
 	case starts && r.exported >= 0:
 		return fmt.Errorf("%w: another export begins before this one's last line", ErrCutShort)
@@ -141,6 +144,8 @@ func (r *reader) explain(err error) error {
 		return fmt.Errorf(`%.80q is not a field of a record; a message's own data goes in "body" or "properties"`, fieldOf(wrong.JSONPointer))
 	case errors.Is(wrong.Err, strconv.ErrSyntax) && wrong.JSONKind == '0':
 		return fmt.Errorf("%.80q must be a whole number, with no point", fieldOf(wrong.JSONPointer))
+	case errors.Is(wrong.Err, strconv.ErrRange):
+		return fmt.Errorf("%.80q is out of range", fieldOf(wrong.JSONPointer))
 	case wrong.Err != nil:
 		return fmt.Errorf("%.80q: %w", fieldOf(wrong.JSONPointer), wrong.Err)
 	}

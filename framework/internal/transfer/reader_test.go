@@ -21,7 +21,7 @@ import (
 
 const (
 	good     = `{"destination": "q", "body": "é"}`
-	exported = `{"id": "01J00000000000000000000000", "destination": "topic:t", "subscription": "s", "body_base64": "/w==", "state": "dead", "key": {"base64": "/g=="},
+	exported = `{"id": "01J00000000000000000000000", "destination": "topic:t", "subscription": "s", "body": "\ufffd", "body_base64": "/w==", "state": "dead", "key": {"base64": "/g=="},
 		"due": "2030-01-01T00:00:00Z", "properties": {"f": {"float": "1"}, "n": 7}, "failures": [{"at": "2026-01-01T00:00:00Z", "attempt": 1, "worker": "w", "error": "e"}]}`
 )
 
@@ -91,9 +91,11 @@ func TestAFaultIsRefusedByItsLine(t *testing.T) {
 		with(`"properties": {"p": null}`):           `"properties.p": it is null`,
 		with(`"properties": {"p": {"a": 1}}`):       `"properties.p.a": an object here`,
 		with(`"properties": {"p": [1]}`):            `"properties.p": it cannot be an array`,
-		with(`"properties": {"p": 1e999}`):          "out of range",
+		with(`"properties": {"p": 1e999}`):          `"properties.p" is out of range`,
 		with(`"state": "dead"`):                     `cannot have {"state":"dead"}`,
 		with(`"paused": true`):                      `belongs to another "kind"`,
+		with(`"kind": "queue", "queue": "q"`):       "it has the fields of a message",
+		with(`"body_base64": "Yg=="`):               `"body" and "body_base64" differ`,
 		with(`"id": "7"`):                           `"7" is not a message id`,
 		with(`"kind": "note"`):                      `"kind" is "note"`,
 		with(`"content_type": "application/json"`):  "the body is not JSON",

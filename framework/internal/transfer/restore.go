@@ -3,6 +3,7 @@ package transfer
 import (
 	"context"
 	"fmt"
+	"strconv"
 
 	"github.com/onmessage/onmessage/framework/internal/commit"
 	"github.com/onmessage/onmessage/framework/internal/role"
@@ -42,13 +43,19 @@ func (im *importer) prepare(ctx context.Context, items []*item) (*commit.Change,
 	case kindMessage:
 		return im.appending(ctx, items)
 	case kindRecord:
+		if err := im.countTakenSchedules(ctx, items); err != nil {
+			return nil, faultOf(items, err)
+		}
 		return new(commit.Change), faultOf(items, im.addMemos(ctx, transports.RecordMemo, items))
 	case kindDedup:
 		return new(commit.Change), faultOf(items, im.addMemos(ctx, transports.DedupMemo, items))
 	}
-	for i, it := range items {
-		if err := im.declare(ctx, it.queue, it.declaration); err != nil {
-			return nil, faultOf(items[i:i+1], err)
+	// All are compared first, so that a clash leaves none of them declared.
+	for _, step := range []func(context.Context, transports.Queue, *declaration) error{im.compare, im.declare} {
+		for i, it := range items {
+			if err := step(ctx, it.queue, it.declaration); err != nil {
+				return nil, faultOf(items[i:i+1], err)
+			}
 		}
 	}
 	return new(commit.Change), nil
@@ -82,6 +89,51 @@ func (im *importer) addMemos(ctx context.Context, kind transports.MemoKind, item
 	return im.commits.Inspector.AddMemos(ctx, kind, memos)
 }
 
+func (im *importer) countTakenSchedules(ctx context.Context, items []*item) error {
+	for _, it := range items {
+		if !it.isSchedule() {
+			continue
+		}
+		records, err := im.commits.Store.Records(ctx, it.memo.Key)
+		if err != nil {
+			return err
+		} else if version := records[0].Version; version != "" && version != it.memo.Version {
+			im.Kept++
+		}
+	}
+	return nil
+}
+
+// compare refuses a setting that would replace one of the store's own.
+func (im *importer) compare(ctx context.Context, q transports.Queue, d *declaration) error {
+	clash := func(setting string, here, there string) error {
+		return fmt.Errorf("%v has the %s %s here, and %s in the input; make them the same first", q, setting, here, there)
+	}
+	if d.MaxDepth > 0 {
+		stats, err := im.commits.Inspector.Stats(ctx, []transports.Queue{q})
+		if err != nil {
+			return err
+		} else if here := stats[0].MaxDepth; here > 0 && here != d.MaxDepth {
+			return clash("depth limit", fmt.Sprint(here), fmt.Sprint(d.MaxDepth))
+		}
+	}
+	if !q.Destination.IsTopic() {
+		return nil
+	}
+	tables, err := im.commits.Router.Load(ctx, q.Shard())
+	if err != nil {
+		return err
+	} else if route := tables[0].Find(q); route != nil && !d.Unrouted && route.Selector != d.Selector {
+		return clash("selector", strconv.Quote(route.Selector), strconv.Quote(d.Selector))
+	}
+	for _, r := range tables[0].Retain {
+		if d.retain > 0 && r.Topic == d.Topic && r.For != d.retain {
+			return clash("retention", r.For.String(), d.retain.String())
+		}
+	}
+	return nil
+}
+
 // declare adds settings and lifts none. A subscription copies no retained messages, since its own are among the lines.
 func (im *importer) declare(ctx context.Context, q transports.Queue, d *declaration) error {
 	cm := im.commits
@@ -109,8 +161,6 @@ func (im *importer) declare(ctx context.Context, q transports.Queue, d *declarat
 		route := rules.Find(q)
 		if route == nil {
 			rules.Routes = append(rules.Routes, routing.Route{Topic: q.Destination, Subscription: q.Subscription, Selector: d.Selector})
-		} else if route.Selector != d.Selector {
-			return false, fmt.Errorf("%v has the selector %q here, and %q in the input; make them the same first", q, route.Selector, d.Selector)
 		}
 		return route == nil, nil
 	})

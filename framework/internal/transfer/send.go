@@ -26,13 +26,14 @@ func (im *importer) send(ctx context.Context, l *ledger, items []*item, chunk []
 			}
 		}
 		backoff, moved := wait.Backoff{Max: 100 * time.Millisecond}, time.Now()
-		for most := len(items); len(items) > 0; {
+		for most, all := len(items), len(items); len(items) > 0; {
 			step := im.nextStep(ctx, items[:min(most, len(items))])
 			upTo := step[len(step)-1].print
 			if len(step) == len(items) {
 				upTo = chunk[len(chunk)-1].print
 			}
-			result, err := im.sendStep(ctx, l, step, upTo)
+			// A chunk keeps one note, however many steps a depth limit makes of it. Each commit writes the list of notes.
+			result, err := im.sendStep(ctx, l, step, upTo, len(items) < all)
 			switch {
 			case err != nil:
 				return faultOf(step, err)
@@ -62,12 +63,12 @@ func (im *importer) nextStep(ctx context.Context, items []*item) []*item {
 	return items
 }
 
-func (im *importer) sendStep(ctx context.Context, l *ledger, step []*item, upTo print) (transports.Result, error) {
+func (im *importer) sendStep(ctx context.Context, l *ledger, step []*item, upTo print, supersede bool) (transports.Result, error) {
 	c := &commit.Change{Sends: make([]*commit.Outgoing, len(step))}
 	for i, it := range step {
 		c.Sends[i] = it.send
 	}
-	result, err := l.commit(ctx, c, []print{upTo})
+	result, err := l.commit(ctx, c, []print{upTo}, supersede)
 	if err != nil || result.Refused() {
 		return result, err
 	}

@@ -119,14 +119,17 @@ func readScalar(dec *jsontext.Decoder) (any, error) {
 // timeLayouts are RFC 3339, and what databases and strftime make of it. Each has a zone, so none is a guess.
 var timeLayouts = []string{time.RFC3339, "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05Z0700"}
 
-func readTime(dec *jsontext.Decoder, t *time.Time) error {
+// instant is a time that is written in RFC 3339, and read in any of timeLayouts.
+type instant struct{ time.Time }
+
+func (t *instant) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	var written text
 	if err := written.UnmarshalJSONFrom(dec); err != nil || written == "" {
 		return err
 	}
 	for _, layout := range timeLayouts {
 		if parsed, err := time.Parse(layout, string(written)); err == nil {
-			*t = parsed
+			t.Time = parsed
 			return nil
 		}
 	}
@@ -175,9 +178,11 @@ func (l *line) setBody(b []byte) {
 	}
 }
 
-// body prefers the exact bytes, where a command has printed both.
+// body prefers the exact bytes, where a command has printed them beside their likeness in text.
 func (l *line) body() ([]byte, error) {
 	switch {
+	case l.BodyBase64 != nil && l.Body.set && !bytes.Equal(l.Body.bytes, bytes.ToValidUTF8(l.BodyBase64, []byte(string(utf8.RuneError)))):
+		return nil, errors.New(`"body" and "body_base64" differ; give only one`)
 	case l.BodyBase64 != nil:
 		return l.BodyBase64, nil
 	case !l.Body.set:

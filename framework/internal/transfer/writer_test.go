@@ -27,7 +27,7 @@ func TestALineDoesNotDependOnTheOneBefore(t *testing.T) {
 		}
 		head, err := envelope.AppendHead(nil, q.Destination, &m, envelope.Extras{})
 		require.NoError(t, err)
-		stored := &transports.Stored{Entry: transports.Entry{ID: ids.Next(timeOf(1), q.Shard()), Head: head, Body: []byte(bodies[rng.IntN(len(bodies))])}}
+		stored := &transports.Stored{Entry: transports.Entry{ID: ids.Next(timeOf(1).Time, q.Shard()), Head: head, Body: []byte(bodies[rng.IntN(len(bodies))])}}
 		for _, change := range []func(){
 			func() { stored.Status = transports.Running }, func() { stored.Status = transports.Dead }, func() { stored.ID[15]++ },
 			func() { stored.Due = 5 }, func() { stored.Expires = 5 }, func() { stored.Key = "k" }, func() { stored.Priority = 1 },

@@ -33,6 +33,9 @@ It is a snapshot only if nothing sends or works meanwhile, and warns otherwise.`
 	var path string
 	cmd.Flags().VarP(parsed[string]{&path, notBlank}, "output", "o", "write to a new `FILE`, which only you can read, and which appears once it is whole")
 	cmd.RunE = c.action(func(ctx context.Context, args []string) error {
+		if path == "-" {
+			path = ""
+		}
 		options := framework.ExportOptions{All: len(args) == 0}
 		for _, arg := range args {
 			t, err := parseTarget(arg, "")
@@ -67,8 +70,16 @@ func (c *cli) export(ctx context.Context, admin *framework.Admin, options framew
 		c.keepOutputPrivate()
 		err = write(c.out)
 	}
-	if err = cmp.Or(err, c.out.Flush()); err != nil {
+	outErr := c.out.Flush()
+	if isClosedPipe(outErr) { // other commands end quietly then, but this could pass for a backup
+		return errors.New("the export is incomplete: its reader closed the pipe")
+	} else if err = cmp.Or(err, outErr); err != nil && path != "" {
+		return fmt.Errorf("%w\nNothing was written to %s", err, path)
+	} else if err != nil {
 		return err
+	}
+	if exported.Records == 0 {
+		c.warnf("the export is empty, as this namespace holds nothing; check --url and --namespace")
 	}
 	if n := len(exported.Changing); n > 0 {
 		which := exported.Changing[0].String()

@@ -70,8 +70,8 @@ func (c *cli) importFrom(ctx context.Context, admin *framework.Admin, input io.R
 		c.warnf("the export is no snapshot: its queues had workers or senders while it was written")
 	}
 	err = c.report(imported, "%s", describeImport(imported))
-	if imported.Skipped > 0 {
-		c.hintf("To store again what was imported before and has left its queue, give the import a new --name.")
+	if imported.Skipped+imported.Kept > 0 {
+		c.hintf("To store again what was imported before and is gone, give the import a new --name.")
 	}
 	return err
 }
@@ -80,6 +80,9 @@ func describeImport(imported framework.Imported) string {
 	parts := []string{"imported " + display.Count(imported.Messages, "message")}
 	if imported.Queues > 0 {
 		parts[0] = "imported " + display.Count(imported.Queues, "queue") + " and " + display.Count(imported.Messages, "message")
+	}
+	if imported.Paused > 0 {
+		parts = append(parts, "paused "+display.Count(imported.Paused, "queue"))
 	}
 	for _, left := range []struct {
 		n   int
@@ -92,6 +95,9 @@ func describeImport(imported framework.Imported) string {
 		if left.n > 0 {
 			parts = append(parts, "left out "+display.Number(left.n)+" "+left.why)
 		}
+	}
+	if imported.Kept > 0 {
+		parts = append(parts, "left out "+display.Count(imported.Kept, "declaration")+" that the store has or had")
 	}
 	return strings.Join(parts, "; ")
 }

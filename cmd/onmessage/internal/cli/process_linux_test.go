@@ -48,6 +48,18 @@ func TestAClosedPipeEndsQuietlyAndLosesNothing(t *testing.T) {
 	assert.Equal(t, 3000, s.count("q", "waiting"))
 }
 
+func TestAnExportIntoAClosedPipeFails(t *testing.T) {
+	s := newStore(t)
+	s.ok("send", "q", "a")
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	require.NoError(t, r.Close())
+	defer w.Close()
+	var stderr output
+	require.Equal(t, 1, s.call(t.Context(), nil, w, &stderr, "export"))
+	assert.Contains(t, stderr.String(), "the export is incomplete")
+}
+
 func TestReceiveHandsBackWhatThePipesReaderLeftUnread(t *testing.T) {
 	s := newStore(t)
 	s.sendLines("q", numbered(9))

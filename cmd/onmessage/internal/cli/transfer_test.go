@@ -13,6 +13,7 @@ import (
 func (s store) another() store { return store{s.T, "sqlite:" + filepath.Join(s.TempDir(), "other.db")} }
 
 func TestExportAndImportMoveANamespaceAndSayWhatTheyDid(t *testing.T) {
+	const keptOne = "left out 1 declaration that the store has or had\n"
 	from := newStore(t)
 	to, ids := from.another(), from.sendLines("orders", []string{"a", "b"})
 	export := from.feed("", "export")
@@ -22,13 +23,18 @@ func TestExportAndImportMoveANamespaceAndSayWhatTheyDid(t *testing.T) {
 	require.Equal(t, 1, cut.status)
 	require.Contains(t, cut.stderr, "line 5: the input was cut short")
 	require.Contains(t, cut.stderr, "Before that, it imported 1 queue and 0 messages")
-	require.Equal(t, result{0, "imported 2 messages\n", ""}, to.feed(export.stdout, "import"))
+	require.Equal(t, "imported 2 messages; "+keptOne, to.feed(export.stdout, "import").stdout)
 	require.Equal(t, ids, pluck(to.records("browse", "orders"), "id"))
 	require.Equal(t, export, to.feed("", "export", "orders"))
 
+	require.Equal(t, export, to.feed("", "export", "--output", "-"))
+	require.Contains(t, to.feed("", "export", "--namespace", "mistyped").stderr, "warning: the export is empty")
+
 	again := to.feed(export.stdout, "import")
-	require.Equal(t, "imported 0 messages; left out 2 imported before or in their queue already\n", again.stdout)
+	require.Equal(t, "imported 0 messages; left out 2 imported before or in their queue already; "+keptOne, again.stdout)
 	require.Contains(t, again.stderr, "--name")
+	from.ok("pause", "orders")
+	require.Equal(t, "imported 1 queue and 2 messages; paused 1 queue\n", from.another().feed(from.ok("export"), "import").stdout)
 	require.Equal(t, 2.0, parseRecords(t, from.another().feed(from.ok("browse", "orders", "--json"), "import", "--json").stdout)[0]["messages"])
 }
 
@@ -49,7 +55,7 @@ func TestAnExportedFileIsPrivateWholeAndReplacesNothing(t *testing.T) {
 	s, dir := newStore(t), t.TempDir()
 	s.ok("send", "orders", "a")
 	path := filepath.Join(dir, "backup.jsonl")
-	s.fails(1, "export", "nope", "-o", path)
+	require.Contains(t, s.fails(1, "export", "nope", "-o", path), "Nothing was written to "+path)
 	require.Equal(t, "exported 1 queue and 1 message to "+path, s.ok("export", "-o", path))
 	require.Contains(t, s.fails(1, "export", "-o", path), "exists")
 
