@@ -23,6 +23,9 @@ var (
 	ErrNoTurn = commit.ErrNoTurn
 	// ErrNotTried marks a parcel that was left, so as not to overtake one that failed.
 	ErrNotTried = commit.ErrNotTried
+	// ErrAwaitingSubscriptions marks a parcel for a topic, for one lease after Redis turns out to have no subscriptions
+	// for its first segment, or to lack one that it had. If Redis has lost them, workers declare them again in that time.
+	ErrAwaitingSubscriptions = commit.ErrAwaitingSubscriptions
 	// ErrDamaged marks a parcel whose Data is not what Encode gave.
 	ErrDamaged = commit.ErrDamaged
 )
@@ -87,10 +90,6 @@ func (a *App) pack(to message.Destination, m *message.Message, extras envelope.E
 //  4. Remove what was stored from the source, and then Forget its marks.
 //  5. Release the turn when there is nothing to do. If no marks are left, nothing is left in the store.
 type Forwarder struct {
-	// AwaitSubscriptions makes a parcel for a topic fail for one lease, when Redis turns out to have no subscriptions
-	// for its first segment. If Redis has lost them, workers declare them again in that time.
-	AwaitSubscriptions bool
-
 	app          *App
 	name, holder string
 	markers      map[transports.Shard]*commit.Marker
@@ -160,7 +159,7 @@ func (f *Forwarder) Forward(ctx context.Context, parcels []Parcel) []error {
 		m, marker := &marked[i], f.markerOf(p.To)
 		if m.Mark = p.Mark; marker.HasTurn() {
 			m.Outgoing, m.Err = f.app.commits.Unpack(p.To, p.Data)
-			if m.Err == nil && f.AwaitSubscriptions && !waiting[marker] {
+			if m.Err == nil && !waiting[marker] {
 				m.Err = f.routes.Check(ctx, f.app.commits, p.To)
 				_, stored := marker.Marks[p.Mark]
 				waiting[marker] = m.Err != nil && !stored // and then its later parcels are not tried

@@ -122,6 +122,27 @@ func TestBusySendersLoseDoubleAndReorderNothingThroughCrashes(t *testing.T) {
 	}
 }
 
+func TestASchedulesPutThatRedisLosesIsStoredAgain(t *testing.T) {
+	s := startSnapshotted(t)
+	admin := s.App().Admin()
+	require.NoError(t, admin.PutSchedule(t.Context(), "changed", "@yearly", jobs, message.Text("old")))
+	s.save(t)
+	require.NoError(t, admin.PutSchedule(t.Context(), "changed", "@every 1s", jobs, message.Text("changed")))
+	require.NoError(t, admin.PutSchedule(t.Context(), "added", "@every 1s", jobs, message.Text("added")))
+	s.crash()
+
+	worker := s.App()
+	worker.Create(jobsQ, framework.CreateOptions{})
+	require.NoError(t, worker.App.Start(t.Context()))
+	apptest.Until(t, "both tick", func() bool {
+		texts := worker.Texts(jobsQ, framework.Waiting)
+		return slices.Contains(texts, "changed") && slices.Contains(texts, "added")
+	})
+	listed, err := worker.Admin().Schedules(t.Context())
+	require.NoError(t, err)
+	assert.Len(t, listed, 2)
+}
+
 func TestAFlushIsNoLoss(t *testing.T) {
 	s := startSnapshotted(t)
 	sender := s.App()

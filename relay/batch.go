@@ -54,7 +54,8 @@ func (r *relay) moveBatch(ctx, running context.Context, receiver *framework.Rece
 	for backoff := (wait.Backoff{}); ; {
 		left, why := r.forward(ctx, items)
 		// Cut off from the target, a relay must not sit on messages while another takes the turn.
-		if why != nil && !errors.Is(why, framework.ErrFull) && r.forwarder.Exact() {
+		inTouch := why == nil || errors.Is(why, framework.ErrFull) || errors.Is(why, framework.ErrAwaitingSubscriptions)
+		if !inTouch && r.forwarder.Exact() {
 			return why
 		}
 		if err := r.forwarder.Renew(ctx); err != nil {

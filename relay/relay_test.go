@@ -16,6 +16,7 @@ import (
 
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/internal/testrig/apptest"
+	"github.com/onmessage/onmessage/internal/testrig/testserver"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/relay"
 	"github.com/onmessage/onmessage/transports"
@@ -115,6 +116,34 @@ func TestASubscriptionGoesToItsOwnTopicsOrToOneDestination(t *testing.T) {
 		require.Equal(t, id[:21], moved[:21])
 		require.NoError(t, into.Cancel(t.Context(), moved), "its id says where it is")
 	})
+}
+
+func TestItWaitsALeaseForSubscriptionsThatRedisHasLost(t *testing.T) {
+	events := message.Topic("events")
+	mail, audit := framework.Target{Destination: events, Subscription: "mail"}, framework.Target{Destination: events, Subscription: "audit"}
+	for name, backFirst := range map[string][]framework.Target{"all are gone": nil, "one is back already": {audit}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			redis := testserver.StartRedis(t)
+			target := apptest.At(t, redis.URL())
+			from, into, workers := newSource(t).App(), target.App(func(c *framework.Config) { c.Lease = 3 * time.Second }), target.App()
+			workers.Create(mail, framework.CreateOptions{})
+			workers.Create(audit, framework.CreateOptions{})
+			from.PutTexts(jobs, "before")
+			start(t, from.App, into.App, relay.Route{Source: jobsQueue, To: events})
+			from.AwaitCounts(jobsQueue, apptest.Counts{Acked: 1})
+
+			require.NoError(t, redis.Client().FlushAll(t.Context()).Err())
+			for _, subscription := range backFirst {
+				workers.Create(subscription, framework.CreateOptions{})
+			}
+			from.PutTexts(jobs, "after")
+			apptest.Until(t, "it says why it waits", func() bool { return into.Log.Count("in case the store has lost them") > 0 })
+			workers.Create(mail, framework.CreateOptions{})
+			from.AwaitCounts(jobsQueue, apptest.Counts{Acked: 2})
+			require.Equal(t, []string{"after"}, workers.Texts(mail, framework.Waiting))
+		})
+	}
 }
 
 func TestItWaitsAtADepthLimit(t *testing.T) {

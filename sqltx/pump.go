@@ -58,7 +58,7 @@ func newPump(b *Box, tablesID string) (*pump, error) {
 func (p *pump) forwardAs(tablesID string) error {
 	forwarder, err := p.app.Forwarder("sqltx " + tablesID)
 	if err == nil {
-		p.tablesID, p.forwarder, forwarder.AwaitSubscriptions = tablesID, forwarder, true
+		p.tablesID, p.forwarder = tablesID, forwarder
 	}
 	return err
 }

@@ -44,6 +44,10 @@ type Change struct {
 	Bounded bool
 }
 
+// KeepThroughCrash has c's sends and records stored again if the store loses them. It is for a change that no
+// worker would make again.
+func (c *Change) KeepThroughCrash() { c.Durable, c.RestoredState = true, restoredState }
+
 // Commit routes c's sends and commits it, routing again for as long as a table turns out to be stale.
 // A Result with GuardFailed is about c's own guards.
 func (cm *Committer) Commit(ctx context.Context, c *Change) (transports.Result, error) {

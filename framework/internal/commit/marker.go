@@ -106,7 +106,7 @@ func (mk *Marker) Release(ctx context.Context) error {
 func (mk *Marker) Store(ctx context.Context, sends []*Outgoing, marks []string) (transports.Result, error) {
 	c := &Change{Sends: sends}
 	c.Admit = true
-	c.forgottenAtSource()
+	c.KeepThroughCrash() // their source is about to delete them
 	return mk.Commit(ctx, c, marks...)
 }
 
@@ -117,9 +117,6 @@ func (mk *Marker) Commit(ctx context.Context, c *Change, marks ...string) (trans
 	}
 	return mk.write(ctx, c, mk.version, marks, mk.Turn)
 }
-
-// forgottenAtSource has the store keep c's sends through a crash, since their source is about to delete them.
-func (c *Change) forgottenAtSource() { c.Durable, c.RestoredState = true, restoredState }
 
 // write commits c with the marker, which gains the marks in added. After an error the version is kept: if the
 // commit was stored after all, the next one finds that it has lost the turn.

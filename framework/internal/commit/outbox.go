@@ -113,7 +113,7 @@ func (cm *Committer) forwardTo(ctx context.Context, mark transports.RecordKey, s
 				c.Sends, last = append(c.Sends, f.Outgoing), f.position
 			}
 		}
-		c.forgottenAtSource()
+		c.KeepThroughCrash() // the outbox is about to delete them
 		return fmt.Append(nil, last.Major, last.Minor), nil
 	})
 }

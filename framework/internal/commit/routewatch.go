@@ -4,24 +4,29 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/onmessage/onmessage/framework/internal/routing"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
 )
 
-var errNoRoutes = errors.New("it has no subscriptions; waiting one lease, in case the store has lost them")
+// ErrAwaitingSubscriptions is the outcome of a message for a topic whose subscriptions Redis may have lost.
+var ErrAwaitingSubscriptions = errors.New("the topic has no subscriptions, or fewer than before; waiting one lease, in case the store has lost them")
 
-// RouteWatch keeps a forwarder from emptying its source into a Redis that has lost its subscriptions, where every
-// message to a topic would be dropped. Live workers declare them again within a lease. The zero value is ready.
+// RouteWatch keeps a forwarder from emptying its source into a Redis that has lost subscriptions, which would miss
+// those messages. Live workers declare them again within a lease. The zero value is ready.
 type RouteWatch struct {
 	tables map[transports.Shard]*watchedTable
 }
 
 type watchedTable struct {
-	// read says that missing is from this turn.
-	read, missing bool
-	waitUntil     time.Time
+	last *routing.Table
+	// read says that the table has been read in this turn.
+	read      bool
+	waitUntil time.Time
 }
 
 // Doubt has the routing tables read again.
@@ -45,18 +50,38 @@ func (w *RouteWatch) Check(ctx context.Context, cm *Committer, to message.Destin
 	if w.tables[shard] = t; !t.read {
 		ctx, cancel := context.WithTimeout(ctx, cm.Lease)
 		defer cancel()
-		loaded, err := cm.Router.Load(ctx, shard)
-		if err != nil {
+		if _, err := cm.Router.Load(ctx, shard); err != nil {
 			return err
 		}
-		missing := loaded[0].Guard.Version == ""
-		if missing && !t.missing {
-			t.waitUntil = time.Now().Add(cm.Lease)
-		}
-		t.read, t.missing = true, missing
+		t.read = true
 	}
-	if time.Now().Before(t.waitUntil) {
-		return errNoRoutes
+	table, err := cm.Router.Current(ctx, shard)
+	if err != nil {
+		return err
+	}
+	if table != t.last && mayHaveLost(t.last, table) {
+		t.waitUntil = time.Now().Add(cm.Lease)
+	}
+	if t.last = table; time.Now().Before(t.waitUntil) {
+		return ErrAwaitingSubscriptions
 	}
 	return nil
+}
+
+// mayHaveLost compares a table with the one seen before it, if any. A subscription that was deleted looks the same
+// as one that is lost.
+func mayHaveLost(before, now *routing.Table) bool {
+	if now.Guard.Version == "" {
+		return before == nil || before.Guard.Version != ""
+	}
+	if before == nil {
+		return false
+	}
+	present := make(map[transports.Queue]bool, len(now.Routes))
+	for _, route := range now.Routes {
+		present[route.Queue()] = true
+	}
+	return slices.ContainsFunc(before.Routes, func(route routing.Route) bool {
+		return !present[route.Queue()] && !strings.HasPrefix(route.Subscription, routing.NonDurablePrefix)
+	})
 }

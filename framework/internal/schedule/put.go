@@ -86,7 +86,7 @@ func (sc *Scheduler) replaceAlarm(ctx context.Context, c *commit.Change, old tra
 			c.Settles = []transports.Settle{{Queue: q, Outcome: transports.Remove, Changes: []transports.Change{{Message: alarm}}}}
 		}
 	}
-	if c.Durable = true; !sc.UsesOutboxes() {
+	if c.KeepThroughCrash(); !sc.UsesOutboxes() {
 		c.Guards, c.Puts = append(c.Guards, marks.Guards...), append(c.Puts, marks.Puts...)
 	}
 	if result, err := sc.Commits.Commit(ctx, c); err != nil || result.Refused() {
