@@ -108,7 +108,7 @@ func TestTheResultOfAPartThatOutlastsItsGroupIsFreed(t *testing.T) {
 			}
 			return handlers.SetResult(ctx, &message.Message{Body: make([]byte, 1000)})
 		}, longLease)
-		id := sendGroup(t, app, groupOf(1, jobs))
+		id := sendGroup(t, app, message.Group{Parts: groupOf(1, jobs).Parts})
 		group, err := transports.ParseID(id)
 		part, partErr := transports.ParseID(app.Trace(id).Effects[0])
 		require.NoError(t, errors.Join(err, partErr))

@@ -237,7 +237,7 @@ func TestThenIsSentThoughTheWorkerOfTheLastPartDied(t *testing.T) {
 func TestResultsOutlastASlowGroupAndAreFreedWithIt(t *testing.T) {
 	apptest.InVirtualTime(t, func(t *testing.T, s *store) {
 		app, g := s.Worker(onJobs, echoResult, longLease), groupOf(2, jobs)
-		g.Parts[1].Message.DeliverAt = time.Now().Add(48 * time.Hour)
+		g.Parts[1].Message.DeliverAt, g.Then = time.Now().Add(48*time.Hour), message.Step{}
 		id, single := sendGroup(t, app, g), app.Put(jobs, message.Text("single"))
 		first := app.Trace(id).Effects[0]
 		time.Sleep(23 * time.Hour)
@@ -252,6 +252,47 @@ func TestResultsOutlastASlowGroupAndAreFreedWithIt(t *testing.T) {
 		assert.Nil(t, statusOf(t, app, first).Result)
 		assert.Equal(t, framework.PhaseDone, statusOf(t, app, id).State, "the journal still knows")
 	})
+}
+
+func TestAGroupIsKeptUntilItsThenIsFinished(t *testing.T) {
+	for name, then := range map[string]framework.Target{"queue": resultsQ, "topic": subscription("news", "mail")} {
+		t.Run(name, func(t *testing.T) {
+			apptest.InVirtualTime(t, func(t *testing.T, s *store) {
+				app, g := s.Worker(onJobs, echoResult, longLease), groupOf(2, jobs)
+				g.Then.To = then.Destination
+				app.Create(then, framework.CreateOptions{})
+				id := sendGroup(t, app, g)
+				time.Sleep(50 * time.Hour)
+				assert.Equal(t, numbers(2), resultTexts(t, app, id))
+				counted(t, 1)(app.Admin().Purge(t.Context(), then, framework.Selection{All: true}, framework.Bulk{}))
+				time.Sleep(25 * time.Hour)
+				assert.True(t, isFreed(t, app, id))
+			})
+		})
+	}
+}
+
+func TestAGroupIsKeptWhileItsThenIsADeadLetter(t *testing.T) {
+	eachAndSharded(t, func(t *testing.T, s *store) {
+		app := s.Worker(onJobs, echoResult, func(c *framework.Config) { c.ResultTTL = 100 * time.Millisecond })
+		id := sendGroup(t, app, groupOf(2, jobs))
+		r := app.Attach(binding{Queue: results.Name()})
+		require.NoError(t, receive(t, r).Fail(t.Context(), handlers.Permanent(errBoom)))
+		later := sendGroup(t, app, message.Group{Parts: groupOf(1, jobs).Parts})
+		apptest.Until(t, "a later group is freed", func() bool { return waitFor(t, app, later).State == framework.PhaseDone && isFreed(t, app, later) })
+		assert.Equal(t, numbers(2), resultTexts(t, app, id))
+
+		counted(t, 1)(app.Admin().RetryDead(t.Context(), resultsQ, framework.Selection{All: true}, framework.Bulk{}))
+		require.NoError(t, receive(t, r).Ack(t.Context()))
+		apptest.Until(t, "it is freed", func() bool { return isFreed(t, app, id) })
+	})
+}
+
+func isFreed(t *testing.T, app *apptest.App, group string) bool {
+	for _, err := range app.Results(t.Context(), group) {
+		return errors.Is(err, framework.ErrNotFound)
+	}
+	return false
 }
 
 func TestAbortTakesEveryPartAndNothingFollows(t *testing.T) {

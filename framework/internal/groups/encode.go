@@ -79,6 +79,7 @@ func Encode(cm *commit.Committer, g message.Group, home message.Destination, ext
 
 	state := &State{Total: int64(len(g.Parts)), Home: home}
 	if len(g.Parts) == 0 {
+		state.noteSent(then)
 		sends = append(append(sends, then...), state.finish(cm, id))
 	} else if state.First = g.Parts[0].To; len(then)+len(otherwise) > 0 {
 		steps := append(wire.AppendField(nil, commit.SaveSends(then)), commit.SaveSends(otherwise)...)

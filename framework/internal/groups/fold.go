@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/onmessage/onmessage/framework/internal/client"
 	"github.com/onmessage/onmessage/framework/internal/codec"
@@ -66,6 +67,12 @@ func Fold(ctx context.Context, cm *commit.Committer, q transports.Queue, stored 
 		}
 	}
 	for _, f := range freed {
+		if needed, err := f.hasUnfinishedStep(ctx, cm); err != nil {
+			return nil, 0, err
+		} else if needed {
+			c.Sends = append(c.Sends, f.freeAfter(cm, f.id, max(cm.ResultTTL, time.Second)))
+			continue
+		}
 		results := resultKeys(f.id, f.Results)
 		if f.Paged {
 			results = append(results, pageKeys(f.id, span{0, f.Total})...)
@@ -148,14 +155,19 @@ func (f *folding) load(cm *commit.Committer, saved []byte) []*commit.Outgoing {
 	for _, o := range sends {
 		o.Entry.ID, o.Via = cm.NewID(o.Shard), f.Home
 	}
+	f.noteSent(sends)
 	return sends
 }
 
 // finish gives the notice that frees the group when it has been kept for long enough.
 func (s *State) finish(cm *commit.Committer, id transports.ID) *commit.Outgoing {
 	s.Finished = true
+	return s.freeAfter(cm, id, cm.ResultTTL)
+}
+
+func (s *State) freeAfter(cm *commit.Committer, id transports.ID, d time.Duration) *commit.Outgoing {
 	o := noticeTo(cm, s.Home, &notice{Group: id.String(), Free: true})
-	o.Entry.Due = codec.StoreMillis(cm.Store.Now().Add(cm.ResultTTL))
+	o.Entry.Due = codec.StoreMillis(cm.Store.Now().Add(d))
 	return o
 }
 

@@ -43,6 +43,8 @@ type State struct {
 	Aborted   bool `json:"aborted,omitempty"`
 	// Paged says that it has pages of results.
 	Paged bool `json:"paged,omitempty"`
+	// Sent has Then and Else, once they are. The group is not freed while one of them is unfinished.
+	Sent []sentStep `json:"sent,omitempty"`
 	// Finished says that nothing more can come of it, and that its end is planned.
 	Finished bool `json:"finished,omitempty"`
 }
