@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/onmessage/onmessage/framework/internal/commit"
+	"github.com/onmessage/onmessage/framework/internal/consuming"
 	"github.com/onmessage/onmessage/framework/internal/telemetry"
 	"github.com/onmessage/onmessage/internal/envelope"
 	"github.com/onmessage/onmessage/message"
@@ -50,6 +51,7 @@ func (a *App) Encode(ctx context.Context, to message.Destination, m *message.Mes
 	defer func() { op.End(ctx, err) }()
 	if p, err = a.pack(to, m, a.envelopeFor(ctx), transports.ID{}, 0); err == nil {
 		op.SetID(p.ID)
+		consuming.CountEncoded(ctx, transports.Queue{Destination: to})
 	}
 	return p, err
 }

@@ -133,7 +133,7 @@ func TestASchedulesPutThatRedisLosesIsStoredAgain(t *testing.T) {
 
 	worker := s.App()
 	worker.Create(jobsQ, framework.CreateOptions{})
-	require.NoError(t, worker.App.Start(t.Context()))
+	require.NoError(t, worker.Start(t.Context()))
 	apptest.Until(t, "both tick", func() bool {
 		texts := worker.Texts(jobsQ, framework.Waiting)
 		return slices.Contains(texts, "changed") && slices.Contains(texts, "added")

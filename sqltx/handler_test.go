@@ -33,6 +33,28 @@ func recordOrder(*sqltx.Box) txFunc {
 	return func(ctx context.Context, tx *sql.Tx, m *message.Message) error { return addOrder(ctx, tx, m.Text()) }
 }
 
+func TestAHandlersSendsShowInItsHistory(t *testing.T) {
+	each(t, func(r *rig) {
+		app := r.serve(onJobs, func(box *sqltx.Box) txFunc {
+			return func(ctx context.Context, tx *sql.Tx, m *message.Message) error {
+				_, err := box.Send(ctx, tx, other, m)
+				return err
+			}
+		})
+		source := framework.Target{Destination: message.Queue(onJobs.Queue)}
+		app.PutTexts(source.Destination, "a", "b")
+		app.AwaitCounts(source, apptest.Counts{Acked: 2})
+		app.Stop()
+		history, err := r.store.App().Admin().History(r.ctx(), source, time.Minute, 3)
+		require.NoError(r, err)
+		var sent int64
+		for _, period := range history {
+			sent += period.Sent[other]
+		}
+		require.EqualValues(r, 2, sent)
+	}, sqltx.SQLite)
+}
+
 func TestAHandlersWorkAndSendsCommitTogetherOrNotAtAll(t *testing.T) {
 	each(t, func(r *rig) {
 		r.db.SetMaxOpenConns(1)

@@ -65,6 +65,16 @@ func NoteSent(ctx context.Context, sends []*commit.Outgoing) {
 	s.work.countSent(sends)
 }
 
+// CountEncoded counts a message that a handler has encoded for a Forwarder. It is not linked, since the transaction
+// that it goes into may be rolled back.
+func CountEncoded(ctx context.Context, to transports.Queue) {
+	if s := sourceFrom(ctx); s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.work.countSent([]*commit.Outgoing{{Target: to}})
+	}
+}
+
 // The methods below make a delivery a context.Context and a scope.Delivery.
 
 func (d *Delivery) Deadline() (time.Time, bool) { return time.Time{}, false }
