@@ -264,3 +264,30 @@ func TestSubscriptionsThatAreBehindShareWhatOneSenderSends(t *testing.T) {
 	require.Eventually(t, func() bool { return handled.Load() == 10*(count-1) }, patience, 10*time.Millisecond)
 	require.Eventually(t, func() bool { return len(client.Keys(t.Context(), "*|body|*").Val()) == 0 }, patience, 10*time.Millisecond)
 }
+
+func TestAMemberIsFoundAmongManyPacksWhoseIDsOverlap(t *testing.T) {
+	t.Parallel()
+	const packs, size = 100, 8
+	store := opener(testserver.StartRedis(t).URL())(t, "n")
+	defer store.Close()
+	var source transports.IDSource
+	b, ids := new(transports.Batch), make([]transports.ID, packs*size)
+	for i := range ids {
+		ids[i] = source.Next(store.Now(), orders.Shard())
+	}
+	for p := range packs {
+		a := transports.Append{Shard: orders.Shard(), Queues: []transports.Queue{orders}}
+		for i := range size {
+			a.Entries = append(a.Entries, transports.Entry{ID: ids[i*packs+p]})
+		}
+		b.Appends = append(b.Appends, a)
+	}
+	_, err := store.Commit(t.Context(), b)
+	require.NoError(t, err)
+	for _, id := range ids[3*packs : 4*packs] {
+		found, err := store.(transports.Inspector).Find(t.Context(), orders, id, store.Now())
+		require.NoError(t, err)
+		require.NotNil(t, found)
+		require.Equal(t, id, found.ID)
+	}
+}

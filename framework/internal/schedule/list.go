@@ -83,10 +83,19 @@ func (sc *Scheduler) List(ctx context.Context) (all []Listed, err error) {
 
 func (sc *Scheduler) alarmsIn(ctx context.Context, q transports.Queue) (map[transports.ID]*transports.Stored, error) {
 	alarms := map[transports.ID]*transports.Stored{}
-	for range maxListPasses {
+	var removedBefore int64
+	for pass := range maxListPasses {
 		stats, err := sc.Inspector.Stats(ctx, []transports.Queue{q})
-		if err != nil || int64(len(alarms)) >= stats[0].Delayed+stats[0].Ready+stats[0].Running {
-			return alarms, err
+		if err != nil {
+			return nil, err
+		}
+		s := &stats[0]
+		if pass == 0 {
+			removedBefore = s.Removed
+		}
+		// One that has been removed since it was read must not stand in for one that was missed.
+		if int64(len(alarms))-(s.Removed-removedBefore) >= s.Delayed+s.Ready+s.Running {
+			break
 		}
 		for _, status := range [...]transports.Status{transports.Ready, transports.Running, transports.Delayed} {
 			for after := (*transports.Stored)(nil); ; {

@@ -96,9 +96,9 @@ local function searchAmong(refs, detailOf)
   for i, record in ipairs(bulkRead('HMGET', q .. 'entries', refs)) do
     local position, part = refs[i]:sub(2, REF_LENGTH), partOf(q, refs[i], record)
     if part and mayHave(record) then
-      if opened == PACKS_STEP then return stopAt(position) end
       if searchPart(part, detailOf(refs[i])) then return true end
       opened = opened + 1
+      if opened == PACKS_STEP then return stopAt(position) end
     elseif not part and matches(position, record) then
       addTo(page, refs[i], nil, detailOf(refs[i]))
       return true
