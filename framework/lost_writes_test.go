@@ -155,3 +155,19 @@ func TestAFlushIsNoLoss(t *testing.T) {
 	sender.Stop()
 	assert.Equal(t, []string{"after the flush", "after the crash"}, s.App().Texts(jobsQ, framework.Waiting))
 }
+
+func TestADeletionOfAScheduleThatRedisLosesIsMadeAgain(t *testing.T) {
+	s := startSnapshotted(t)
+	a := s.App()
+	admin := a.Admin()
+	require.NoError(t, admin.PutSchedule(t.Context(), "old", "@yearly", jobs, message.Text("old")))
+	s.save(t)
+	require.NoError(t, admin.PutSchedule(t.Context(), "new", "@yearly", jobs, message.Text("x")))
+	require.NoError(t, admin.DeleteSchedule(t.Context(), "new"))
+	require.NoError(t, admin.DeleteSchedule(t.Context(), "old"))
+	s.crash()
+	a.PutTexts(jobs, "after the restore")
+	listed, err := admin.Schedules(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, listed)
+}

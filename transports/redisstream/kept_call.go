@@ -22,7 +22,7 @@ type keptCall struct {
 
 // keptCallFor gives nil for a batch that is not to be kept.
 func (t *Transport) keptCallFor(b *transports.Batch) *keptCall {
-	if b.RestoredState == nil || !b.Durable || len(b.Appends) == 0 {
+	if b.RestoredState == nil || !b.Durable || len(b.Appends)+len(b.Puts) == 0 {
 		return nil
 	}
 	k := &keptCall{t: t}

@@ -17,15 +17,15 @@ local function partRef(rankAndID, members) return string.format('%s%06x', rankAn
 -- and those in the stream.
 local EXPIRY, EXPIRY_2 = 'expiry', 'expiry2'
 
--- Gives the expiry, if any, of a record that has no due time.
-local function expiryOf(record)
-  if (record:byte(2) or 0) % 2 == 0 then return end
-  local zigzag, scale, at = 0, 1, 21
-  repeat
-    local byte = record:byte(at) or 0
-    zigzag, scale, at = zigzag + byte % 128 * scale, scale * 128, at + 1
-  until byte < 128 or at > 30
-  return zigzag > 0 and zigzag / 2 or nil
+-- Gives a record's due time, and its expiry if it has one. See record.go.
+local function timesOf(record)
+  local times, scale = { 0 }, 0.5 -- a varint has twice the number
+  for _, byte in ipairs((record:byte(2) or 0) % 2 == 1 and { record:byte(20, 39) } or {}) do
+    times[#times], scale = times[#times] + byte % 128 * scale, scale * 128
+    if byte < 128 and #times == 2 then break end
+    if byte < 128 then times[2], scale = 0, 0.5 end
+  end
+  return math.floor(times[1]), times[2] and times[2] >= 1 and math.floor(times[2])
 end
 
 -- A part of a pack is one entry but several messages. These fields of "meta" count the difference, for the ready parts

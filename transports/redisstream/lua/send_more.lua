@@ -1,7 +1,8 @@
 -- Adding to the stream and adding packs, and the commits with no plan that need those. See send.lua.
 
 local function addToStream(q, record, stub)
-  local id, expires = redis.call('XADD', q .. 'stream', '*', 'm', stub or record), expiryOf(record)
+  local id = redis.call('XADD', q .. 'stream', '*', 'm', stub or record)
+  local expires = record:byte(2) ~= 0 and select(2, timesOf(record))
   if expires then redis.call('ZADD', q .. EXPIRY_2, expires, refOf(id)) end
   return id
 end

@@ -7,18 +7,12 @@ for i = 2, #meta do meta[i] = tonumber(meta[i]) or 0 end
 local time, length = now(), call('XLEN', q .. 'stream')
 local delivered, pending, oldest = '0-0', 0, {}
 
--- Gives a message's due time, or 0. Its state's takes the place of its record's. See record.go.
+-- Gives a message's due time, or 0. Its state's takes the place of its record's.
 local function dueOf(ref)
   local state = call('HGET', q .. 'states', ref)
   if state and #state >= 8 then return (struct.unpack('>i8', state)) end
   local record = not mayBePart(ref) and call('HGET', q .. 'entries', ref)
-  if not record or (record:byte(2) or 0) % 2 == 0 then return 0 end
-  local zigzag, scale = 0, 1
-  for _, byte in ipairs({ record:byte(20, 29) }) do
-    zigzag, scale = zigzag + byte % 128 * scale, scale * 128
-    if byte < 128 then break end
-  end
-  return zigzag % 2 == 0 and zigzag / 2 or 0
+  return record and timesOf(record) or 0
 end
 
 -- A message has waited since it was appended, or since it fell due.
