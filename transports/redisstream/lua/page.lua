@@ -4,7 +4,7 @@
 local function newPage() return { refs = {}, records = {}, details = {}, parts = {}, count = 0 } end
 
 -- Lua is slow on long strings, so past these sizes a second round trip costs less.
-local MOST_PACKED_BYTES, MOST_RECORDS = 24000, 64
+local MOST_PACKED_BYTES, MOST_RECORDS = 8000, 64
 
 -- Gives refs, records, states and details as four lists, of one length or empty. Records that were not given are read
 -- here. In place of its state a part has its members' offsets, and a fifth list has each part's bytes.
