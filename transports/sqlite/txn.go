@@ -68,7 +68,7 @@ func (t *Transport) readOnce(ctx context.Context, fn func(*txn)) error {
 		return transports.ErrClosed
 	}
 	defer func() { t.readers <- c }()
-	return t.explain(t.whileLocked(ctx, func() (err error) {
+	err := t.whileLocked(ctx, func() (err error) {
 		if !t.inPlace() {
 			return errReplaced
 		}
@@ -80,7 +80,11 @@ func (t *Transport) readOnce(ctx context.Context, fn func(*txn)) error {
 		c.exec("begin_read")
 		fn(t.newTxn(c))
 		return c.end(true)
-	}))
+	})
+	if resultCode(err) != 0 && !t.inPlace() { // it went between the look above and the read
+		return errReplaced
+	}
+	return t.explain(err)
 }
 
 func (t *Transport) connectReader() (*conn, error) {
