@@ -3,14 +3,14 @@
 -- count is that of the messages, since a ref may be a part's.
 local function newPage() return { refs = {}, records = {}, details = {}, parts = {}, count = 0 } end
 
--- Lua is slow on long strings, so past these sizes a second round trip costs less.
-local MOST_PACKED_BYTES, MOST_RECORDS = 8000, 64
+-- Lua is slow on long strings, so past this many a second round trip costs less.
+local MOST_RECORDS = 64
 
 -- Gives refs, records, states and details as four lists, of one length or empty. Records that were not given are read
 -- here. In place of its state a part has its members' offsets, and a fifth list has each part's bytes.
--- With lean, the caller reads those bytes itself if they are many, and likewise the records. A sixth value is then 1
+-- With mostBytes, the caller reads those itself if they are more, and likewise many records. A sixth value is then 1
 -- if the records were left out.
-local function finishPage(q, page, lean)
+local function finishPage(q, page, mostBytes)
   local missing, places, states, located, size, contents, count = {}, {}, {}, {}, 0, {}, 0
   for i, ref in ipairs(page.refs) do
     local part = page.parts[i]
@@ -24,14 +24,14 @@ local function finishPage(q, page, lean)
       missing[count], places[count] = ref, i
     end
   end
-  local unread = lean and count > MOST_RECORDS
+  local unread = mostBytes and count > MOST_RECORDS
   local records = unread and {} or bulkRead('HMGET', q .. 'entries', missing)
   for i = 1, count do page.records[places[i]] = records[i] or '' end
   if count > 0 and call('EXISTS', q .. 'states') == 1 then
     for i, state in ipairs(bulkRead('HMGET', q .. 'states', missing)) do states[places[i]] = state end
   end
   for i = 1, next(states) and #page.refs or 0 do states[i] = states[i] or '' end
-  for i, part in ipairs((wholePacks or not lean or size <= MOST_PACKED_BYTES) and located or {}) do contents[i] = readRange(part, part.from, part.to) end
+  for i, part in ipairs((wholePacks or size <= (mostBytes or size)) and located or {}) do contents[i] = readRange(part, part.from, part.to) end
   return { page.refs, page.records, states, page.details, contents, unread and 1 or 0 }
 end
 

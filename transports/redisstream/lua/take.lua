@@ -58,4 +58,5 @@ if call('EXISTS', q .. 'ready', q .. 'lined', q .. 'resting') == 0 and not overd
   state = 'plain'
   if call('EXISTS', q .. 'gate') == 0 then call('XGROUP', 'CREATE', q .. 'gate', GROUP, '$', 'MKSTREAM') end
 end
-return { retryIn, state, tried, finishPage(q, page, true), entries, resting }
+-- A consumer that got all it asked for may wait on each round trip, so it is spared a second one for longer.
+return { retryIn, state, tried, finishPage(q, page, taken() < wanted and 8000 or 24000), entries, resting }
