@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/onmessage/onmessage/framework/internal/client"
 	"github.com/onmessage/onmessage/framework/internal/codec"
 	"github.com/onmessage/onmessage/framework/internal/commit"
@@ -15,6 +17,9 @@ import (
 	"github.com/onmessage/onmessage/internal/wire"
 	"github.com/onmessage/onmessage/transports"
 )
+
+// freesAtOnce keeps the groups that end together from waiting out one round trip after another.
+const freesAtOnce = 8
 
 // folding is a group to which notices are being added.
 type folding struct {
@@ -66,20 +71,24 @@ func Fold(ctx context.Context, cm *commit.Committer, q transports.Queue, stored 
 			freed = append(freed, f)
 		}
 	}
-	for _, f := range freed {
-		if needed, err := f.hasUnfinishedStep(ctx, cm); err != nil {
-			return nil, 0, err
-		} else if needed {
+	needed := make([]bool, len(freed))
+	frees, freeing := errgroup.WithContext(ctx)
+	frees.SetLimit(freesAtOnce)
+	for i, f := range freed {
+		frees.Go(func() (err error) {
+			if needed[i], err = f.hasUnfinishedStep(freeing, cm); err != nil || needed[i] {
+				return err
+			}
+			return f.freeResults(freeing, cm)
+		})
+	}
+	if err := frees.Wait(); err != nil {
+		return nil, 0, err
+	}
+	for i, f := range freed {
+		if needed[i] {
 			c.Sends = append(c.Sends, f.freeAfter(cm, f.id, max(cm.ResultTTL, time.Second)))
 			continue
-		}
-		results := resultKeys(f.id, f.Results)
-		if f.Paged {
-			results = append(results, pageKeys(f.id, span{0, f.Total})...)
-		}
-		// The layout goes first, which tells a reader of results that some may be gone.
-		if err := free(ctx, cm, append([]transports.RecordKey{layoutKey(f.id)}, results...)); err != nil {
-			return nil, 0, err
 		}
 		delete(groups, f.id)
 		c.Puts = append(c.Puts, transports.Put{Key: StateKey(f.id)}, transports.Put{Key: stepsKey(f.id)})
@@ -88,6 +97,15 @@ func Fold(ctx context.Context, cm *commit.Committer, q transports.Queue, stored 
 		return nil, 0, err
 	}
 	return c, n, advance(ctx, cm, c, q, groups)
+}
+
+// freeResults frees the layout first, which tells a reader of results that some may be gone.
+func (f *folding) freeResults(ctx context.Context, cm *commit.Committer) error {
+	keys := append([]transports.RecordKey{layoutKey(f.id)}, resultKeys(f.id, f.Results)...)
+	if f.Paged {
+		keys = append(keys, pageKeys(f.id, span{0, f.Total})...)
+	}
+	return free(ctx, cm, keys)
 }
 
 // advance adds to c the new records of groups, and what follows from them.

@@ -13,6 +13,8 @@ import (
 type census struct {
 	// Goroutines and Files are those of the sender and the worker that live through the storm. Files include connections.
 	Goroutines, Files int
+	// Servers is how many masters those hold a pool of connections for.
+	Servers int
 	// Keys counts those in the queues' shards, less the ones that expire by themselves.
 	Keys int
 	// Ghosts are the keys where Redis still lists a worker that has ended.
@@ -22,7 +24,7 @@ type census struct {
 // within allows for connections and the framework's own queues, which open on demand.
 // The allowance does not grow with the number of faults.
 func (c census) within(first census) bool {
-	return c.Goroutines <= first.Goroutines+16 && c.Files <= first.Files+24 && c.Keys <= first.Keys+10 && len(c.Ghosts) == 0
+	return c.Goroutines <= first.Goroutines+16 && c.Files <= first.Files+24+6*max(c.Servers-1, 0) && c.Keys <= first.Keys+10 && len(c.Ghosts) == 0
 }
 
 func (s *storm) census() (c census) {
@@ -38,6 +40,7 @@ func (s *storm) census() (c census) {
 	}
 	ctx := s.t.Context()
 	for _, master := range s.masters() {
+		c.Servers++
 		client := master.Client()
 		keys, err := client.Keys(ctx, "*").Result()
 		require.NoError(s.t, err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -198,13 +199,24 @@ func (w *world) awaitIdle() {
 		w.awaitSent()
 	}
 	// One reading is no snapshot: a message could pass from a queue to its outbox unseen.
-	idleReadings := 0
-	w.await(func() bool {
-		if idleReadings++; len(w.unfinished()) > 0 {
-			idleReadings = 0
-		}
-		return idleReadings == 3
-	}, "the queues to empty")
+	// Its patience starts anew with each new low, since a long backlog on a busy machine is no fault.
+	for idleReadings, lowest := 0, int64(math.MaxInt64); idleReadings < 3; {
+		w.await(func() bool {
+			busy, left := w.unfinished(), int64(0)
+			if idleReadings++; len(busy) == 0 {
+				return true
+			}
+			for _, s := range busy {
+				left += s.Ready + s.Blocked + s.Delayed + s.Running
+			}
+			lower := left > 0 && left < lowest
+			if idleReadings = 0; lower {
+				lowest = left
+			}
+			return lower
+		}, "the queues to empty")
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 // collect takes the outputs into the ledger, in their stored order.
