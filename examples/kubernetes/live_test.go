@@ -139,7 +139,9 @@ func TestARealPrometheusAnswersTheScalerTheDashboardAndTheAlerts(t *testing.T) {
 	}
 	p.await(t, scalerOf("unknown"), noAnswer)
 	require.NoError(t, client.Admin().PutSchedule(t.Context(), "report", "@every 1m", jobs, message.Text("1ms")))
-	client.PutTexts(jobs, "1ms", "no duration") // so that the rates are not zero
+	// A rate is zero unless its series was scraped before it rose.
+	p.await(t, `count(messaging_process_duration_seconds_count{job="onmessage-worker"})`, "^2 $")
+	client.PutTexts(jobs, "1ms", "no duration")
 	p.await(t, scalerOf("idle"), "^1 $")
 
 	type dashboard struct {

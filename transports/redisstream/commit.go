@@ -168,7 +168,7 @@ func (t *Transport) commitOnce(ctx context.Context, b *transports.Batch, careful
 	if b.Admit || b.Reducible {
 		s = admitScript
 	}
-	c, number, kept := (*call)(nil), "", t.keptCallFor(b)
+	c, number, kept := (*call)(nil), "", t.keptCallFor(ctx, b)
 	if kept == nil {
 		token := t.tokens.take(t.instance)
 		defer t.tokens.put(token)

@@ -21,12 +21,13 @@ type keptCall struct {
 }
 
 // keptCallFor gives nil for a batch that is not to be kept.
-func (t *Transport) keptCallFor(b *transports.Batch) *keptCall {
+func (t *Transport) keptCallFor(ctx context.Context, b *transports.Batch) *keptCall {
 	if b.RestoredState == nil || !b.Durable || len(b.Appends)+len(b.Puts) == 0 {
 		return nil
 	}
 	k := &keptCall{t: t}
-	k.tail, k.commit.token = t.tails.take(t, t.homeOf(b))
+	// A restore leaves the tokens that are behind as they are, so that a send already on its way cannot overtake it.
+	k.tail, k.commit.token = t.tails.take(t, t.homeOf(b), ctx.Value(restoring{}) != nil)
 	k.commit.number = t.tokens.nextNumber()
 	return k
 }

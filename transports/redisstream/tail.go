@@ -70,8 +70,8 @@ type keptCommit struct {
 	records *transports.Batch
 }
 
-// take gives a token that no other commit of the shard is using.
-func (all *tails) take(t *Transport, shard transports.Shard) (*tail, *tailToken) {
+// take gives a token that no other commit of the shard is using, or with unused one that none ever has.
+func (all *tails) take(t *Transport, shard transports.Shard, unused bool) (*tail, *tailToken) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	l := all.byShard[shard]
@@ -82,7 +82,7 @@ func (all *tails) take(t *Transport, shard transports.Shard) (*tail, *tailToken)
 		l = &tail{shard: shard, wake: wait.NewSignal()}
 		all.byShard[shard] = l
 	}
-	if last := len(l.free) - 1; last >= 0 {
+	if last := len(l.free) - 1; last >= 0 && !unused {
 		token := l.free[last]
 		l.free = l.free[:last]
 		return l, token

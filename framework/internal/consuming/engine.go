@@ -40,6 +40,8 @@ type Engine struct {
 	ownQueues ownQueues
 	gatherers client.PerShard[gatherers]
 	onDead    atomic.Pointer[deadLetterFunc]
+	// leaving counts the calls of closeSources under way.
+	leaving atomic.Int32
 
 	mu      sync.Mutex
 	runners []*runner

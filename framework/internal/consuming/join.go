@@ -80,6 +80,8 @@ func (s *Source) join(ctx context.Context) error {
 // closeSources leaves the queues, and deletes those that are temporary. What fails here, the lease makes good.
 // It counts the non-durable subscriptions that are left.
 func (en *Engine) closeSources(ctx context.Context, sources ...*Source) (undeleted int) {
+	en.leaving.Add(1)
+	defer en.leaving.Add(-1)
 	en.sendLastSamples(ctx, sources)
 	sources = slices.DeleteFunc(slices.Clone(sources), func(s *Source) bool { return s.closed.Swap(true) })
 	en.members.removeClosed()

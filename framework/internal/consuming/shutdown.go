@@ -73,7 +73,12 @@ func (en *Engine) SettleAll(ctx context.Context) (unsettled int) {
 
 // CloseAll leaves every queue, and counts the non-durable subscriptions that could not be deleted.
 func (en *Engine) CloseAll(ctx context.Context) (undeleted int) {
-	return en.closeSources(ctx, en.members.all()...)
+	undeleted = en.closeSources(ctx, en.members.all()...)
+	// A binding that is closing by itself still needs the store.
+	for backoff := (wait.Backoff{Max: 10 * time.Millisecond}); en.leaving.Load() > 0 && backoff.Pause(ctx); {
+		continue
+	}
+	return undeleted
 }
 
 // RunStopHooks runs what handlers have asked to be run after their drain.
