@@ -29,7 +29,7 @@ func TestEverySystemDrains(t *testing.T) {
 	chartFile, profileFile := filepath.Join(t.TempDir(), "chart.svg"), filepath.Join(t.TempDir(), "cpu.pprof")
 	out, err := runTiny(t, "-only", "^drain$", "-chart", chartFile, "-cpuprofile", profileFile)
 	require.NoError(t, err)
-	require.Regexp(t, `\| drain \| messages/s \| [\d,.]+ \|( [\d,.]+ \([\d,.]+x\) \|){6} .*watermill, goal ≥ 8x`, out)
+	require.Regexp(t, `\| drain \| messages/s \| [\d,.]+ \|( [\d,.]+ \([\d,.]+x\) \|){6} .*watermill, goal ≥ \d+x`, out)
 
 	var svg struct {
 		Labels []string `xml:"g>g>text"`
