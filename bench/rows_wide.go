@@ -14,7 +14,7 @@ func wideSections() []section {
 		{title: "Handlers and concurrency", rounds: 1, rows: handlerRows()},
 		{title: "Processes, bindings, subscriptions and keys", rounds: 1, rows: spreadRows()},
 		{title: "Networks and servers", rounds: 1, rows: serverRows(),
-			note: "The delay is added to each round trip by a proxy, whose timers can add up to a millisecond more each way."},
+			note: "The delay is added to each round trip by a proxy."},
 		{title: "Failures, backlogs and scripts", rounds: 1, rows: strainRows(),
 			note: "SLOWLOG counts the time for which Redis was kept off the CPU too."},
 		scheduleSection(),

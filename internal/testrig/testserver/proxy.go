@@ -22,6 +22,7 @@ type Proxy struct {
 	up, down       wire
 	rate           atomic.Int64
 	delay          atomic.Int64
+	clock          exactClock
 	requests       atomic.Int64
 	droppedReplies atomic.Int64
 	// dropAfter, when set, is what a request must contain to lose its reply.
@@ -75,10 +76,6 @@ func (p *Proxy) Stall() { p.eachLink((*link).stall) }
 
 // Resume lets stalled connections flow again, starting with what they held back.
 func (p *Proxy) Resume() { p.eachLink((*link).resume) }
-
-// SetDelay adds latency in each direction, so a round trip takes 2*d longer. Data in flight overlaps,
-// as on a long wire. Go's timers can add up to a millisecond each way.
-func (p *Proxy) SetDelay(d time.Duration) { p.delay.Store(int64(d)) }
 
 // Requests counts round trips: bursts of client data with no reply between them, per connection.
 func (p *Proxy) Requests() int { return int(p.requests.Load()) }

@@ -34,6 +34,8 @@ type link struct {
 type chunk struct {
 	data []byte
 	due  time.Time
+	// arrived stands for due, if the delay is short.
+	arrived <-chan struct{}
 }
 
 func newLink(proxy *Proxy, client, server net.Conn) *link {
@@ -90,9 +92,14 @@ func (l *link) read(from net.Conn, over *wire, inFlight chan<- chunk, admit func
 		n, err := from.Read(buffer)
 		l.sleepUntil(over.carry(n, l.proxy.rate.Load()))
 		if n > 0 && admit(buffer[:n]) {
-			due := time.Now().Add(time.Duration(l.proxy.delay.Load()))
+			c := chunk{data: bytes.Clone(buffer[:n])}
+			if delay := time.Duration(l.proxy.delay.Load()); delay > shortDelay {
+				c.due = time.Now().Add(delay)
+			} else if delay > 0 {
+				c.arrived = l.proxy.clock.after(delay, &l.proxy.goroutines)
+			}
 			select {
-			case inFlight <- chunk{bytes.Clone(buffer[:n]), due}:
+			case inFlight <- c:
 			case <-l.closed:
 				return
 			}
@@ -106,7 +113,9 @@ func (l *link) read(from net.Conn, over *wire, inFlight chan<- chunk, admit func
 func (l *link) write(to net.Conn, inFlight <-chan chunk) {
 	defer l.close()
 	for c := range inFlight {
-		l.sleepUntil(c.due)
+		if l.sleepUntil(c.due); c.arrived != nil {
+			<-c.arrived
+		}
 		l.waitWhileStalled()
 		if _, err := to.Write(c.data); err != nil {
 			return
