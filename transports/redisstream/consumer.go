@@ -148,14 +148,14 @@ func (c *consumer) take(ctx context.Context, n *node, req transports.FetchReques
 		return transports.Fetched{}, script.err
 	}
 	r := script.reply
-	if r.at(2).int() > 0 {
+	retryIn, state, tried, page, entries, resting := r.at(0), r.at(1).text(), r.at(2).int(), r.at(3), r.at(4), r.at(5)
+	if tried > 0 {
 		c.scan.steps++
 	}
-	items, err := c.loadItems(ctx, n, r.at(3))
+	items, err := c.loadItems(ctx, n, page)
 	if err != nil {
 		return transports.Fetched{}, err
 	}
-	entries := r.at(4)
 	// The stream's entries go in among the others by priority and position.
 	if entries.len() > 0 {
 		slices.SortFunc(items, func(x, y pageItem) int { return strings.Compare(x.ref, y.ref) })
@@ -176,19 +176,17 @@ func (c *consumer) take(ctx context.Context, n *node, req transports.FetchReques
 	if err := c.loadShared(ctx, n); err != nil {
 		return transports.Fetched{}, err
 	}
-	fetched := transports.Fetched{
-		Messages: c.messages, RetryIn: time.Duration(min(r.at(0).int(), 1<<40)) * time.Millisecond, Paused: r.at(1).text() == "paused", Tried: int(r.at(2).int()),
-	}
-	if resting := r.at(5); resting.len() > 0 {
+	fetched := transports.Fetched{Messages: c.messages, RetryIn: retryIn.millis(), Paused: state == "paused", Tried: int(tried)}
+	if resting.len() > 0 {
 		fetched.Resting = map[string]time.Duration{}
 		for i := 0; i < resting.len(); i += 2 {
-			fetched.Resting[resting.at(i).text()] = time.Duration(min(resting.at(i+1).int(), 1<<40)) * time.Millisecond
+			fetched.Resting[resting.at(i).text()] = resting.at(i + 1).millis()
 		}
 	}
 	if c.nextDue = (time.Time{}); fetched.RetryIn > 0 {
 		c.nextDue = time.Now().Add(fetched.RetryIn)
 	}
-	if c.direct = r.at(1).text() == "plain" && len(c.messages) > 0; len(c.messages) == 0 {
+	if c.direct = state == "plain" && len(c.messages) > 0; len(c.messages) == 0 {
 		c.raw, c.messages = nil, nil // a binding that goes idle keeps no buffers
 	}
 	return fetched, nil
@@ -224,13 +222,14 @@ func (c *consumer) Scan(ctx context.Context, minPriority int8, limit int) (trans
 		return transports.Fetched{}, err
 	}
 	c.scan.steps += step
-	if c.scan.returns = r.at(2).int(); r.at(3).int() == 1 {
+	retryIn, paused, returns, startsAgain, cursors, page := r.at(0), r.at(1).int() == 1, r.at(2), r.at(3).int() == 1, r.at(4), r.at(5)
+	if c.scan.returns = returns.int(); startsAgain {
 		for i := range c.scan.cursors {
 			c.scan.cursors[i] = string(rune('0' + i))
 		}
 	}
-	copy(c.scan.cursors[:], r.at(4).texts())
+	copy(c.scan.cursors[:], cursors.texts())
 	clear(c.messages)
-	c.messages = c.appendPage(c.messages[:0], r.at(5), func(string) transports.Stored { return transports.Stored{Status: transports.Ready} })
-	return transports.Fetched{Messages: c.messages, RetryIn: c.sleepFor(time.Duration(min(r.at(0).int(), 1<<40)) * time.Millisecond), Paused: r.at(1).int() == 1}, nil
+	c.messages = c.appendPage(c.messages[:0], page, func(string) transports.Stored { return transports.Stored{Status: transports.Ready} })
+	return transports.Fetched{Messages: c.messages, RetryIn: c.sleepFor(retryIn.millis()), Paused: paused}, nil
 }

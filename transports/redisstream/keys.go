@@ -40,5 +40,8 @@ func (k keyspace) queues() string   { return k.shard(globalShard) + "queues" }
 func (k keyspace) journals() string { return k.shard(globalShard) + "journals" }
 func (k keyspace) format() string   { return k.shard(globalShard) + "format" }
 
+// bodyKey gives the key of a large body, a pack or a shared record, in the shard whose keys begin with shard.
+func bodyKey(shard, name string) string { return shard + "body|" + name }
+
 // shardOfKey gives the part of a key that keyspace.shard made.
 func shardOfKey(key string) string { return key[:strings.IndexByte(key, '}')+2] }

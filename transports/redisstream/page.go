@@ -26,7 +26,7 @@ func (q *queueKeys) itemsOf(page reply) []pageItem {
 		item.ref, item.record, item.state, item.detail = refs.at(i).text(), records.at(i).text(), states.at(i).text(), details.at(i).text()
 		item.priority, item.position = parseRef(item.ref)
 		if name, members := parsePart(item.position, item.record); members != "" && len(item.ref) == refLength {
-			item.packKey, item.members, item.contents = q.shardPrefix+"body|"+name, members, contents.at(parts).bytes()
+			item.packKey, item.members, item.contents = bodyKey(q.shardPrefix, name), members, contents.at(parts).bytes()
 			parts++
 		}
 	}

@@ -18,7 +18,7 @@ const (
 	// Fewer acknowledgements than this cost less to check one by one. A run goes in one command, so it is limited.
 	minAckRun = 3
 	maxAckRun = maxArgs - 7
-	// A stretch of neighbours is worth a look at the stream's head from this length on.
+	// A stretch of acknowledged neighbours is worth a look at the stream's head from this length on.
 	minStretch = 16
 	// argsBeforePlan counts EVALSHA, the digest, the number of keys and the key.
 	argsBeforePlan = 4
@@ -108,8 +108,8 @@ type plannedAppend struct {
 	Plain  bool     `json:"plain,omitempty"`
 	Bodies bool     `json:"bodies,omitempty"`
 	Dead   bool     `json:"dead,omitempty"`
-	// Shares lets the queues share records, in the way of format 2.
-	Shares bool `json:"shares,omitempty"`
+	// LeastSharers, if set, lets that many queues or more share records, in the way of format 2.
+	LeastSharers int `json:"leastSharers,omitempty"`
 	// Tenants and Unique say that some entry has a tenant, or a unique key.
 	Tenants bool `json:"tenants,omitempty"`
 	Unique  bool `json:"unique,omitempty"`
@@ -148,6 +148,7 @@ type encoder struct {
 	format2, packing bool
 	plan             plan
 	args             []any
+	stretches        []stretch
 	// arena holds the bytes of many arguments in one allocation.
 	arena []byte
 	// bodies write the large bodies and the packs, whose names begin with bodyPrefix.
@@ -170,7 +171,8 @@ func newEncoder(keys keyspace, args []any) *encoder {
 // recycle lets a later commit overwrite the arguments.
 func (e *encoder) recycle() {
 	clear(e.args)
-	*e = encoder{args: e.args[:0], arena: e.arena[:0]}
+	clear(e.stretches)
+	*e = encoder{args: e.args[:0], stretches: e.stretches[:0], arena: e.arena[:0]}
 	if cap(e.args) <= maxKeptArgs {
 		encoders.Put(e)
 	}
@@ -189,6 +191,9 @@ func (e *encoder) reserve(size, toCome int) int {
 
 // encode appends b's arguments. With careful, acknowledgements are not checked by their count.
 func (e *encoder) encode(b *transports.Batch, careful bool) error {
+	for i := range b.Appends {
+		e.split(&b.Appends[i])
+	}
 	if e.addSimpleSend(b) {
 		return nil
 	}
@@ -207,8 +212,9 @@ func (e *encoder) encode(b *transports.Batch, careful bool) error {
 	for i := range b.Settles {
 		e.addSettle(&b.Settles[i], careful)
 	}
-	for i := range b.Appends {
-		if e.addAppend(&b.Appends[i]); b.Appends[i].DedupKeys != nil {
+	for i := range e.stretches {
+		s := &e.stretches[i]
+		if e.addStretch(&s.Append, s.packs); s.DedupKeys != nil {
 			e.plan.Window = strconv.FormatInt(max(b.DedupWindow.Milliseconds(), 1), 10)
 		}
 	}

@@ -7,21 +7,49 @@ import (
 	"github.com/onmessage/onmessage/transports"
 )
 
+// stretch is neighbouring entries of an append, with the packs that hold some of them.
+type stretch struct {
+	transports.Append
+	packs []pack
+}
+
+// split notes a as one stretch for each run of entries that has packs, and one for what lies between those.
+func (e *encoder) split(a *transports.Append) {
+	note := func(from, to int, packs []pack) {
+		s := stretch{*a, packs}
+		if s.Entries = a.Entries[from:to]; a.DedupKeys != nil {
+			s.DedupKeys = a.DedupKeys[from:to]
+		}
+		e.stretches = append(e.stretches, s)
+	}
+	loose := 0
+	for at := 0; e.packing && at < len(a.Entries); {
+		packs, size := choosePacks(a, at)
+		if len(packs) > 0 {
+			if loose < at {
+				note(loose, at, nil)
+			}
+			note(at, at+size, packs)
+			loose = at + size
+		}
+		at += size
+	}
+	if loose == 0 || loose < len(a.Entries) {
+		note(loose, len(a.Entries), nil)
+	}
+}
+
 // addSimpleSend lays b out for the fast path of send.lua, and reports whether it could.
 func (e *encoder) addSimpleSend(b *transports.Batch) bool {
-	if !b.Admit || len(b.Guards) != 1 || len(b.Appends) != 1 || len(b.Headroom)+len(b.Settles)+len(b.Forgets)+len(b.Puts)+len(b.Notes) > 0 {
+	if !b.Admit || len(b.Guards) != 1 || len(e.stretches) != 1 || len(b.Headroom)+len(b.Settles)+len(b.Forgets)+len(b.Puts)+len(b.Notes) > 0 {
 		return false
 	}
-	a := &b.Appends[0]
+	a, packs := &e.stretches[0].Append, e.stretches[0].packs
 	if len(a.Queues) != 1 || a.Queues[0].Temporary() || len(a.Entries) == 0 {
 		return false
 	}
-	var packs []pack
-	if e.packing {
-		packs, _ = choosePacks(a, 0)
-	}
 	onePack := len(packs) == 1 && len(packs[0].members) == len(a.Entries)
-	if !onePack && (e.packing && hasPacks(a) || !e.streamsAll(a)) {
+	if !onePack && (packs != nil || !e.streamsAll(a)) {
 		return false
 	}
 	kind := "r" // as send.lua has them
@@ -86,35 +114,11 @@ func (e *encoder) addPlainEntries(entries []transports.Entry) {
 	}
 }
 
-// addAppend lays a out as one append for each stretch that has packs, and one for what lies between those.
-func (e *encoder) addAppend(a *transports.Append) {
-	loose := 0
-	for at := 0; e.packing && at < len(a.Entries); {
-		packs, size := choosePacks(a, at)
-		if len(packs) > 0 {
-			if loose < at {
-				e.addStretch(stretchOf(a, loose, at), nil)
-			}
-			e.addStretch(stretchOf(a, at, at+size), packs)
-			loose = at + size
-		}
-		at += size
-	}
-	if loose == 0 || loose < len(a.Entries) {
-		e.addStretch(stretchOf(a, loose, len(a.Entries)), nil)
-	}
-}
-
-func stretchOf(a *transports.Append, from, to int) *transports.Append {
-	stretch := *a
-	if stretch.Entries = a.Entries[from:to]; a.DedupKeys != nil {
-		stretch.DedupKeys = a.DedupKeys[from:to]
-	}
-	return &stretch
-}
-
 func (e *encoder) addStretch(a *transports.Append, packs []pack) {
-	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: packs == nil && e.streamsAll(a), Dead: a.Dead, Shares: e.packing && len(a.Queues) >= leastSharers}
+	planned := plannedAppend{Queues: make([]string, len(a.Queues)), Plain: packs == nil && e.streamsAll(a), Dead: a.Dead}
+	if e.packing && len(a.Queues) >= leastSharers {
+		planned.LeastSharers = leastSharers
+	}
 	planned.Time, planned.Span = idTimes(a.Entries)
 	shard := e.keys.shard(a.Shard)
 	for i, q := range a.Queues {
@@ -166,16 +170,16 @@ func (e *encoder) addPack(p pack, entries []transports.Entry, shard string) int 
 // from setting the expiry again.
 func (e *encoder) addBody(shard string, body []byte) (name, key string) {
 	name = e.bodyPrefix + strconv.Itoa(len(e.bodies))
-	key = shard + "body|" + name
+	key = bodyKey(shard, name)
 	e.bodies = append(e.bodies, &call{args: []any{"SET", key, body, "NX", "PX", e.bodyAge.Milliseconds()}, size: len(body)})
 	return name, key
 }
 
 func (e *encoder) addEntry(a *transports.Append, i int, shard string, streamed bool) {
 	entry := &a.Entries[i]
-	var bodyName, bodyKey, rank, dedupKey, unique string
+	var bodyName, keyOfBody, rank, dedupKey, unique string
 	if keptApart(entry, len(a.Queues)) {
-		bodyName, bodyKey = e.addBody(shard, entry.Body)
+		bodyName, keyOfBody = e.addBody(shard, entry.Body)
 	}
 	if !streamed {
 		rank = string(rankOf(entry.Priority)) + entry.Tenant
@@ -197,5 +201,5 @@ func (e *encoder) addEntry(a *transports.Append, i int, shard string, streamed b
 	if a.Dead { // it joins no lane, and waits for no time
 		entry, unique = &transports.Entry{}, ""
 	}
-	e.args = append(e.args, rank, entry.Key, optional(entry.Due), optional(entry.Expires), state, bodyKey, dedupKey, unique)
+	e.args = append(e.args, rank, entry.Key, optional(entry.Due), optional(entry.Expires), state, keyOfBody, dedupKey, unique)
 }

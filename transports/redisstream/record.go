@@ -75,7 +75,7 @@ func (q *queueKeys) decode(m *transports.Stored, record, state []byte) {
 		m.UniqueKey = r.Text()
 	}
 	if flags&flagBodyApart != 0 {
-		m.BodyRef, m.BodySize, m.Head = q.shardPrefix+"body|"+r.Text(), int32(r.Uint()), r.Field()
+		m.BodyRef, m.BodySize, m.Head = bodyKey(q.shardPrefix, r.Text()), int32(r.Uint()), r.Field()
 	} else {
 		m.Head, m.Body = r.Field(), r.Rest()
 		m.BodySize = int32(len(m.Body))

@@ -2,6 +2,7 @@ package redisstream
 
 import (
 	"strings"
+	"time"
 )
 
 // reply is a script's answer, or a part of one. Its accessors give zero values for what is not there.
@@ -25,6 +26,9 @@ func (r reply) int() int64 {
 	n, _ := r.value.(int64)
 	return n
 }
+
+// millis reads a number of milliseconds. Past 35 years it gives that much, so as not to overflow.
+func (r reply) millis() time.Duration { return time.Duration(min(r.int(), 1<<40)) * time.Millisecond }
 
 func (r reply) text() string {
 	s, _ := r.value.(string)

@@ -20,7 +20,7 @@ func isStub(record []byte) bool {
 }
 
 func appendSharedKey(b []byte, shard string, id transports.ID) []byte {
-	return hex.AppendEncode(append(append(b, shard...), "body|"...), id[:])
+	return hex.AppendEncode(append(b, bodyKey(shard, "")...), id[:])
 }
 
 // loadShared reads the records of the stubs that were just fetched.

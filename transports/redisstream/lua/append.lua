@@ -190,7 +190,7 @@ local function keepBody(key, shares)
 end
 
 -- A stub costs its consumer a second read, so it is for the subscriptions that have a backlog anyway.
-local BACKLOG, LEAST_SHARERS, LEAST_SHARED_BYTES = 32, 3, 128
+local BACKLOG, LEAST_SHARED_BYTES = 32, 128
 
 -- Notes in append which of its queues are behind, and a stub for each record that those share.
 local function shareRecords(append, places, metaOf)
@@ -199,7 +199,7 @@ local function shareRecords(append, places, metaOf)
   for _, q in ipairs(append.queues) do
     if metaOf(q).epoch and call('XLEN', q .. 'stream') >= BACKLOG then append.behind[q], count = true, count + 1 end
   end
-  for _, at in ipairs(count >= LEAST_SHARERS and places or {}) do
+  for _, at in ipairs(count >= append.leastSharers and places or {}) do
     local key = streams(append, at) and #ARGV[at] >= LEAST_SHARED_BYTES and sharedKey(append.queues[1], ARGV[at])
     if key and call('SET', key, ARGV[at], 'NX') then -- an id may be appended twice
       call('SET', key .. '|shares', count)
@@ -209,7 +209,7 @@ local function shareRecords(append, places, metaOf)
 end
 
 function applyAppend(append, places, metaOf, duplicates, replaced)
-  if append.shares and places[1] then shareRecords(append, places, metaOf) end
+  if append.leastSharers and places[1] then shareRecords(append, places, metaOf) end
   local copies, queues = {}, 0
   append.firstIDs = append.unique and {}
   for _, q in ipairs(append.queues) do

@@ -58,5 +58,7 @@ if call('EXISTS', q .. 'ready', q .. 'lined', q .. 'resting') == 0 and not overd
   state = 'plain'
   if call('EXISTS', q .. 'gate') == 0 then call('XGROUP', 'CREATE', q .. 'gate', GROUP, '$', 'MKSTREAM') end
 end
--- A consumer that got all it asked for may wait on each round trip, so it is spared a second one for longer.
-return { retryIn, state, tried, finishPage(q, page, taken() < wanted and 8000 or 24000), entries, resting }
+-- Up to this many bytes of packs, passing them through Lua costs less than a second round trip. A consumer that got
+-- all it asked for may wait on each round trip, so it is spared one for longer.
+local INLINE_BYTES, INLINE_BYTES_IF_FULL = 8000, 24000
+return { retryIn, state, tried, finishPage(q, page, taken() < wanted and INLINE_BYTES or INLINE_BYTES_IF_FULL), entries, resting }
