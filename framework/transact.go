@@ -80,7 +80,7 @@ func (tx *Tx) Send(to message.Destination, m *message.Message) (id string, err e
 		return "", errTxEnded
 	}
 	if err == nil {
-		tx.size.Add(&o.Entry, 1)
+		tx.size.AddSend(o, 1)
 		err = tx.size.Check()
 	}
 	if err != nil {

@@ -32,11 +32,16 @@ const sharedBody = 8 << 10
 // BatchSize measures what one step stores. A message counts once for each queue that gets it.
 type BatchSize struct{ Copies, Bytes int }
 
-func (s *BatchSize) Add(e *transports.Entry, queues int) {
-	if len(e.Head) == 0 && e.Key != "" { // a Recording
-		s.Bytes += len(e.Body)
-		return
+// AddSend is Add for what may also be a record, which is no message.
+func (s *BatchSize) AddSend(o *Outgoing, queues int) {
+	if o.record {
+		s.Bytes += len(o.Entry.Body)
+	} else {
+		s.Add(&o.Entry, queues)
 	}
+}
+
+func (s *BatchSize) Add(e *transports.Entry, queues int) {
 	queues = max(queues, 1)
 	s.Copies, s.Bytes = s.Copies+queues, s.Bytes+queues*len(e.Head)+len(e.Body)
 	if len(e.Body) <= sharedBody {

@@ -171,7 +171,7 @@ func (d *Delivery) addOnAck(ctx context.Context, sends ...*commit.Outgoing) erro
 	}
 	size := d.onAckSize
 	for _, o := range sends {
-		size.Add(&o.Entry, s.engine.commits.FanOut(o))
+		size.AddSend(o, s.engine.commits.FanOut(o))
 	}
 	if err := size.Check(); err != nil {
 		return err
