@@ -75,7 +75,7 @@ type Stats struct {
 	// Overdue is how many of Ready are such messages, which Browse still shows as Delayed.
 	Overdue int64
 	// PastExpiry counts the messages that a Browse of Expired would find, and may include some that are Running.
-	// Of messages that are stored together and have not all expired, it may count just one.
+	// Among thousands that are stored together and have not all expired, it may be an estimate.
 	PastExpiry int64
 	// OldestReady and OldestBlocked are when the oldest message with that status was appended, or 0. One that was
 	// delayed counts from its due time.

@@ -165,6 +165,7 @@ func TestExpiredMessagesAreCountedAndFreedInPacksAndInTheStream(t *testing.T) {
 	assert.EqualValues(t, 602, stats().PastExpiry)
 	add(90, func(i int) int64 { return []int64{0, now - 1, now + 60_000}[i%3] })
 	add(3, func(int) int64 { return now + 60_000 })
+	assert.EqualValues(t, 632, stats().PastExpiry)
 	require.EqualValues(t, 5, r.client.XLen(t.Context(), streamKey(t, r.client)).Val())
 
 	for stats().PastExpiry > 0 {

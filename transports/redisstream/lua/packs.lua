@@ -81,7 +81,7 @@ end
 local function unpackPart(q, part)
   local entries, refs, expiring = recordsOf(part), {}, {}
   for i = 1, #entries, 2 do
-    local expires = entries[i + 1]:byte(2) ~= 0 and select(2, timesOf(entries[i + 1]))
+    local expires = expiryOf(entries[i + 1])
     refs[#refs + 1] = entries[i]
     if expires then push(expiring, expires, entries[i]) end
   end

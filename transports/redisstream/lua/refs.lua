@@ -28,6 +28,8 @@ local function timesOf(record)
   return math.floor(times[1]), times[2] and times[2] >= 1 and math.floor(times[2])
 end
 
+local function expiryOf(record) return record:byte(2) ~= 0 and select(2, timesOf(record)) end
+
 -- A part of a pack is one entry but several messages. These fields of "meta" count the difference, for the ready parts
 -- and for the held ones. See packs.lua.
 local MORE_READY, MORE_HELD = 'moreReady', 'moreHeld'

@@ -2,7 +2,7 @@
 
 local function addToStream(q, record, stub)
   local id = redis.call('XADD', q .. 'stream', '*', 'm', stub or record)
-  local expires = record:byte(2) ~= 0 and select(2, timesOf(record))
+  local expires = expiryOf(record)
   if expires then redis.call('ZADD', q .. EXPIRY_2, expires, refOf(id)) end
   return id
 end

@@ -26,13 +26,30 @@ if length > 0 then
   consider('ready', first and refOf(first[1]))
 end
 
--- A part counts as one until its last member has expired. Past the first few thousand, each counts as their mean.
-local function expiredInParts()
-  local refs, count = call('ZRANGE', q .. PART_EXPIRY, '-inf', time, 'BYSCORE', 'LIMIT', 0, CHUNK), 0
-  for _, part in pairs(readParts(q, refs, {})) do
-    count = count + (struct.unpack('>I6', part.head, PART_LATEST) <= time and #part.members or 1)
+local function expiredIn(part)
+  local records, count = recordsOf(part), 0
+  for i = 2, #records, 2 do
+    if (expiryOf(records[i]) or math.huge) <= time then count = count + 1 end
   end
-  return #refs < CHUNK and count or math.floor(count * call('ZCOUNT', q .. PART_EXPIRY, '-inf', time) / CHUNK)
+  return count
+end
+
+-- A part must be opened unless its last member has expired. So as not to keep the server for long, those past the
+-- first few count as their mean, and so do all parts past the first few thousand.
+local MOST_OPENED = 16
+local function expiredInParts()
+  local refs = call('ZRANGE', q .. PART_EXPIRY, '-inf', time, 'BYSCORE', 'LIMIT', 0, CHUNK)
+  local count, mixed, inOpened = 0, 0, 0
+  for _, part in pairs(readParts(q, refs, {})) do
+    if struct.unpack('>I6', part.head, PART_LATEST) <= time then
+      count = count + #part.members
+    else
+      mixed = mixed + 1
+      if mixed <= MOST_OPENED then inOpened = inOpened + expiredIn(part) end
+    end
+  end
+  count = count + inOpened * math.max(mixed / MOST_OPENED, 1)
+  return math.floor(#refs < CHUNK and count or count * call('ZCOUNT', q .. PART_EXPIRY, '-inf', time) / CHUNK)
 end
 
 local ready, blocked, delayed, dead, overdue, held = 0, 0, 0, 0, 0, 0
