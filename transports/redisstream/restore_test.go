@@ -30,9 +30,11 @@ type keeper struct {
 	t      *testing.T
 	server *testserver.Redis
 	ids    transports.IDSource
-	// onCommand, if set, runs before each command is sent.
-	onCommand atomic.Pointer[func(context.Context, redis.Cmder)]
+	// onCommand, if set, runs before each command is sent, and onReply once it has its answer.
+	onCommand, onReply commandHook
 }
+
+type commandHook = atomic.Pointer[func(context.Context, redis.Cmder)]
 
 func startKeeper(t *testing.T, serverArgs ...string) *keeper {
 	t.Parallel()
@@ -52,20 +54,22 @@ func (k *keeper) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (k *keeper) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		k.show(ctx, cmd)
+		show(ctx, &k.onCommand, cmd)
+		defer show(ctx, &k.onReply, cmd)
 		return next(ctx, cmd)
 	}
 }
 
 func (k *keeper) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		k.show(ctx, cmds...)
+		show(ctx, &k.onCommand, cmds...)
+		defer show(ctx, &k.onReply, cmds...)
 		return next(ctx, cmds)
 	}
 }
 
-func (k *keeper) show(ctx context.Context, cmds ...redis.Cmder) {
-	if fn := k.onCommand.Load(); fn != nil {
+func show(ctx context.Context, hook *commandHook, cmds ...redis.Cmder) {
+	if fn := hook.Load(); fn != nil {
 		for _, cmd := range cmds {
 			(*fn)(ctx, cmd)
 		}
@@ -74,9 +78,13 @@ func (k *keeper) show(ctx context.Context, cmds ...redis.Cmder) {
 
 // hold keeps back the first command that matches, until release.
 func (k *keeper) hold(matches func(context.Context, redis.Cmder) bool) (held <-chan struct{}, release func()) {
+	return k.holdAt(&k.onCommand, matches)
+}
+
+func (k *keeper) holdAt(hook *commandHook, matches func(context.Context, redis.Cmder) bool) (held <-chan struct{}, release func()) {
 	arrived, released := make(chan struct{}), make(chan struct{})
 	var taken atomic.Bool
-	k.onCommand.Store(new(func(ctx context.Context, cmd redis.Cmder) {
+	hook.Store(new(func(ctx context.Context, cmd redis.Cmder) {
 		if matches(ctx, cmd) && !taken.Swap(true) {
 			close(arrived)
 			<-released
