@@ -103,9 +103,12 @@ func TestABrokenEventIsRefused(t *testing.T) {
 	s := newSite(t, inMemory(t))
 	const whole = `{"specversion": "1.0", "id": "1", "source": "/s", "type": "t"`
 	for body, says := range map[string]string{
-		whole:  "not JSON",
-		"[]":   "not a JSON object",
-		"null": "specversion",
+		whole:                            "not JSON",
+		"[]":                             "not a JSON object",
+		"null":                           "not a JSON object",
+		"{}":                             "specversion",
+		whole + `, "id": "2"}`:           `"id" is given twice`,
+		whole + `, "subject": "\ud83d"}`: "surrogate",
 		`{"specversion": "0.3", "id": "1", "source": "/s", "type": "t"}`: "only 1.0",
 		`{"specversion": "1.0", "id": 1, "source": "/s", "type": "t"}`:   `"id"`,
 		whole + `, "time": "today"}`:                                     "time",

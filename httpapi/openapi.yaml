@@ -381,11 +381,21 @@ components:
       description: The fields mean what the headers of those names do.
       additionalProperties: false
       properties:
-        body: {nullable: true, description: A string is the body's text. Any other value is the body as JSON.}
-        body_base64: {type: string, format: byte, description: Takes the place of body.}
+        body: {nullable: true, description: A string is the body's text. Null is an empty body. Any other value is the body as JSON with no spacing.}
+        body_base64: {type: string, format: byte, description: Takes the place of body. If both are given they must agree.}
         properties:
           type: object
-          additionalProperties: {oneOf: [{type: string}, {type: number}, {type: boolean}]}
+          additionalProperties:
+            oneOf:
+              - {type: string}
+              - {type: number}
+              - {type: boolean}
+              - type: object
+                description: A value that a tool for JSON would change, written as text.
+                additionalProperties: false
+                minProperties: 1
+                maxProperties: 1
+                properties: {int: {type: string}, float: {type: string}, base64: {type: string, format: byte}}
         dedup_key: {type: string}
         type: {type: string}
         correlation_id: {type: string}

@@ -104,7 +104,7 @@ func TestABatchSharesItsHeadersAndCanBeRepeated(t *testing.T) {
 	assert.Equal(t, []message.Message{
 		{Body: []byte("same"), ContentType: message.ContentTypeText, Type: "shared", DedupKey: "k/0", Properties: map[string]any{"a": int64(1), "b": int64(2)}},
 		{Body: []byte("same"), ContentType: message.ContentTypeText, Type: "own", DedupKey: "k/1", Properties: a},
-		{Body: []byte(`{"n": 1}`), ContentType: message.ContentTypeJSON, Type: "shared", UniqueKey: "u", Properties: a},
+		{Body: []byte(`{"n":1}`), ContentType: message.ContentTypeJSON, Type: "shared", UniqueKey: "u", Properties: a},
 	}, got)
 	assert.JSONEq(t, `{"messages": []}`, s.expect(http.StatusCreated, post, batchToOrders, "[]", asJSON).body)
 }
@@ -149,7 +149,8 @@ func TestBadInputIsNamedAndStoresNothing(t *testing.T) {
 		"Idempotency-Key: a|Message-Unique-Key: b":         "more than one of",
 		`Message-Tenant: "a\nb"`:                           "control characters",
 		"Message-Properties: a=1":                          "JSON object",
-		`Message-Properties: {"a": [1]}`:                   `property "a"`,
+		`Message-Properties: {"a": [1]}`:                   `"a": it cannot be an array`,
+		`Message-Properties: {"a": 1, "a": 2}`:             `"a" is given twice`,
 		`Message-Properties: {"a": 99999999999999999999}`:  "64 bits",
 		`Message-Properties: {"": 1}`:                      "empty name",
 		asJSON:                                             "not JSON",
@@ -163,9 +164,11 @@ func TestBadInputIsNamedAndStoresNothing(t *testing.T) {
 		`{"body": "a"}`:                          "JSON array",
 		`[{}, "a"]`:                              "message 1 is not",
 		`[null]`:                                 "message 0 is not",
-		`[{}, {"bdy": "a"}]`:                     `message 1: field "bdy"`,
-		`[{"destination": "other"}]`:             "no such field",
-		`[{"key": {}}]`:                          `field "key"`,
+		`[{}, {"bdy": "a"}]`:                     `message 1: "bdy" is not a field`,
+		`[{"destination": "other"}]`:             `"destination" is not a field`,
+		`[{"key": {}}]`:                          `"key": an object here`,
+		`[{"delay": 5}]`:                         `"delay": it is 5`,
+		`[{"ttl": "0s"}]`:                        `"ttl": it must be more than 0`,
 		`[{"body_base64": "!"}]`:                 "base64",
 		`[{"content_type": "application/json"}]`: "not JSON",
 		`[{}, {"tenant": "\n"}]`:                 "message 1",

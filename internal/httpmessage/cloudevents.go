@@ -11,7 +11,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/onmessage/onmessage/internal/input"
+	"github.com/onmessage/onmessage/internal/jsonmessage"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -105,14 +109,22 @@ func (r Reader) readBinaryEvent(h *input.Headers) error {
 	return r.describe(h, a)
 }
 
-func (r Reader) readStructuredEvent(h *input.Headers, fields object) (body []byte, err error) {
+// event is a CloudEvent in structured mode. An attribute that is null is nil.
+type event struct {
+	Data       jsontext.Value                   `json:"data"`
+	DataBase64 []byte                           `json:"data_base64"`
+	Attributes map[string]*jsonmessage.Property `json:",inline"`
+}
+
+func (r Reader) readStructuredEvent(h *input.Headers, dec *jsontext.Decoder) (body []byte, err error) {
+	var e event
+	if err := json.UnmarshalDecode(dec, &e); err != nil {
+		return nil, jsonmessage.Explain(err)
+	}
 	a := attributes{}
-	for name, raw := range fields {
-		if name == "data" || name == "data_base64" || isNull(raw) {
-			continue
-		}
-		if a[name], err = scalarOf(raw); err != nil {
-			return nil, fmt.Errorf("attribute %.80q: %w", name, err)
+	for name, attribute := range e.Attributes {
+		if attribute != nil {
+			a[name] = attribute.Value
 		}
 	}
 	if err := r.describe(h, a); err != nil {
@@ -120,20 +132,19 @@ func (r Reader) readStructuredEvent(h *input.Headers, fields object) (body []byt
 	}
 	contentType := &h.Fixed.ContentType
 	*contentType = cmp.Or(a.text("datacontenttype"), *contentType)
-	switch data, encoded := fields["data"], fields["data_base64"]; {
-	case !isNull(encoded) && !isNull(data):
+	switch kind := e.Data.Kind(); {
+	case e.DataBase64 != nil && e.Data != nil && kind != 'n':
 		return nil, errors.New("a CloudEvent has data or data_base64, not both")
-	case !isNull(encoded):
-		return bytesOf("data_base64", encoded)
-	case data == nil:
-		return nil, nil
+	case e.DataBase64 != nil || e.Data == nil:
+		return e.DataBase64, nil
 	case *contentType == "" || message.IsJSON(*contentType) || strings.HasPrefix(*contentType, "text/json"):
 		*contentType = cmp.Or(*contentType, message.ContentTypeJSON)
-		return data, nil
-	case isNull(data):
+	case kind == 'n':
 		return nil, nil
+	case kind == '"':
+		return jsontext.AppendUnquote(nil, e.Data)
 	}
-	return []byte(textOf(fields["data"])), nil
+	return e.Data, nil
 }
 
 func isEvent(m *message.Message) bool { return m.Properties[attributeProperty+"specversion"] != nil }

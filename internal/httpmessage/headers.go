@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/onmessage/onmessage/internal/input"
+	"github.com/onmessage/onmessage/internal/report"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -71,13 +72,14 @@ func readHeaders(h *input.Headers, from http.Header) error {
 	return nil
 }
 
-func readHeader(h *input.Headers, name string, values []string) error {
+func readHeader(h *input.Headers, name string, values []string) (err error) {
 	header, known := settable[name]
 	switch {
 	case len(values) != 1:
 		return errors.New("it is given twice")
 	case name == propertiesHeader:
-		return addProperties(h, []byte(values[0]))
+		h.Fixed.Properties, err = readProperties([]byte(values[0]))
+		return err
 	case !known:
 		return fmt.Errorf("there is no such header; there are %s", strings.Join(Names(), ", "))
 	}
@@ -102,7 +104,7 @@ func Write(to http.Header, m *message.Message, subscription string) {
 		set(name, text(m, subscription))
 	}
 	if len(m.Properties) > 0 {
-		to.Set(propertiesHeader, propertiesText(m))
+		to.Set(propertiesHeader, asciiJSON(report.Properties(m)))
 	}
 	if isPlain(m.ContentType) {
 		to.Set("Content-Type", cmp.Or(m.ContentType, input.DefaultContentType(m.Body)))

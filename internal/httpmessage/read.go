@@ -3,13 +3,14 @@ package httpmessage
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/onmessage/onmessage/internal/envelope"
 	"github.com/onmessage/onmessage/internal/input"
@@ -60,9 +61,11 @@ func (r Reader) One(body []byte, now time.Time) (*message.Message, error) {
 	case media == eventBatch:
 		err = errors.New("a batch of events goes to /v1/batches/queues/NAME or /v1/batches/topics/NAME")
 	case media == structuredEvent:
-		var fields object
-		if fields, err = objectOf(body); err == nil {
-			body, err = r.readStructuredEvent(&h, fields)
+		var dec *jsontext.Decoder
+		if dec, err = decoderOf(body); err == nil && dec.PeekKind() != '{' {
+			err = errors.New("the body is not a JSON object")
+		} else if err == nil {
+			body, err = r.readStructuredEvent(&h, dec)
 		}
 	default:
 		err = errors.New("a structured CloudEvent is read only in JSON, as " + structuredEvent)
@@ -71,6 +74,14 @@ func (r Reader) One(body []byte, now time.Time) (*message.Message, error) {
 		return nil, err
 	}
 	return messageOf(&h, body, now)
+}
+
+// decoderOf takes a body that is one JSON value.
+func decoderOf(body []byte) (*jsontext.Decoder, error) {
+	if err := input.CheckJSON(body); err != nil {
+		return nil, fmt.Errorf("the body is %w", err)
+	}
+	return jsontext.NewDecoder(bytes.NewBuffer(bytes.TrimPrefix(body, []byte("\ufeff")))), nil
 }
 
 func messageOf(h *input.Headers, body []byte, now time.Time) (*message.Message, error) {
@@ -89,28 +100,27 @@ func (r Reader) Batch(body []byte, now time.Time) (ms []*message.Message, err er
 	if err := readHeaders(&shared, r.Header); err != nil {
 		return nil, err
 	}
-	if err := input.CheckJSON(body); err != nil {
-		return nil, fmt.Errorf("the body is %w", err)
-	}
-	decoder, read := json.NewDecoder(bytes.NewReader(withoutBOM(body))), readRecord
-	if first, _ := decoder.Token(); first != json.Delim('[') {
+	dec, err := decoderOf(body)
+	if err != nil {
+		return nil, err
+	} else if first, _ := dec.ReadToken(); first.Kind() != '[' {
 		return nil, errors.New(`a batch is a JSON array, such as [{"body": "hello"}]`)
 	}
+	read := readRecord
 	if r.hasMediaType(eventBatch) {
 		read = r.readStructuredEvent
 	}
 	batchKey := shared.Fixed.DedupKey
 	shared.Fixed.DedupKey = ""
-	for i := 0; decoder.More(); i++ {
+	for i := 0; dec.PeekKind() != ']'; i++ {
 		if i == MaxBatch {
 			return nil, fmt.Errorf("%w: a batch holds up to %d messages", envelope.ErrTooLarge, MaxBatch)
 		}
-		var fields object
-		if decoder.Decode(&fields) != nil || fields == nil {
+		if dec.PeekKind() != '{' {
 			return nil, fmt.Errorf(`message %d is not a JSON object, such as {"body": "hello"}`, i)
 		}
 		h := shared
-		body, err := read(&h, fields)
+		body, err := read(&h, dec)
 		if batchKey != "" && !hasIdentity(&h.Fixed) {
 			h.Fixed.DedupKey = batchKey + "/" + strconv.Itoa(i)
 		}

@@ -2,8 +2,10 @@
 package report
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -18,12 +20,18 @@ func Body(m *message.Message) (text string, exact []byte) {
 	return strings.ToValidUTF8(m.Text(), string(utf8.RuneError)), m.Body
 }
 
-// Properties is never nil, and spells out the numbers that JSON lacks.
+// firstWithExponent is where encoding/json begins to write one.
+const firstWithExponent = 1e21
+
+// Properties is never nil. It spells out the numbers that JSON lacks, and gives a whole float a fraction, so that it is
+// read as a float again.
 func Properties(m *message.Message) map[string]any {
 	properties := make(map[string]any, len(m.Properties))
 	for name, value := range m.Properties {
 		if f, ok := value.(float64); ok && (math.IsNaN(f) || math.IsInf(f, 0)) {
 			value = fmt.Sprint(f)
+		} else if ok && f == math.Trunc(f) && math.Abs(f) < firstWithExponent {
+			value = json.Number(strconv.FormatFloat(f, 'f', 1, 64))
 		}
 		properties[name] = value
 	}

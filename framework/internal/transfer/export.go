@@ -10,6 +10,7 @@ import (
 	"github.com/onmessage/onmessage/framework/internal/client"
 	"github.com/onmessage/onmessage/framework/internal/role"
 	"github.com/onmessage/onmessage/framework/internal/routing"
+	"github.com/onmessage/onmessage/internal/jsonmessage"
 	"github.com/onmessage/onmessage/transports"
 )
 
@@ -163,7 +164,7 @@ func (e *exporter) writeRecords(ctx context.Context) error {
 			return nil
 		}
 		l := &line{common: common{Kind: kindRecord}, memoFields: memoFields{Name: text(m.Key.Name), Shard: m.Key.Shard.String(), Revision: m.Version, Until: timeOf(m.Expires)}}
-		l.setBody(m.Value)
+		l.Content = jsonmessage.ContentOf(m.Value)
 		return e.write(l)
 	})
 }

@@ -91,7 +91,7 @@ func (p *parser) parse(l *line, it *item) (err error) {
 		it.kind, it.shard, it.print, it.size = kindMessage, it.queue.Shard(), printOfMessage(p.salt, it.entry.ID), len(it.entry.Head)+len(it.entry.Body)
 		return nil
 	case kindQueue, kindRetention, kindRecord, kindDedup:
-		if l.Destination != "" || l.Kind != kindRecord && (l.Body.set || l.BodyBase64 != nil) {
+		if l.Destination != "" || l.Kind != kindRecord && l.HasBody() {
 			return fmt.Errorf(`it has the fields of a message, but its "kind" is %q`, l.Kind)
 		} else if l.Kind == kindQueue || l.Kind == kindRetention {
 			return p.parseDeclaration(l, it)
@@ -118,11 +118,11 @@ func (p *parser) parseSend(l *line, it *item) error {
 	if err != nil {
 		return err
 	}
-	m := l.message()
+	m := l.Message()
 	if m.Body, err = l.body(); err != nil {
 		return err
 	}
-	if m.ContentType == "" && l.Body.isJSON && l.BodyBase64 == nil {
+	if m.ContentType == "" && l.IsJSON() {
 		m.ContentType = message.ContentTypeJSON
 	} else if m.ContentType, err = input.ContentType(m.ContentType, m.Body); err != nil {
 		return fmt.Errorf("the body is %w", err)

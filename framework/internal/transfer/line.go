@@ -3,9 +3,11 @@
 package transfer
 
 import (
+	"errors"
 	"reflect"
 	"time"
 
+	"github.com/onmessage/onmessage/internal/jsonmessage"
 	"github.com/onmessage/onmessage/message"
 )
 
@@ -23,6 +25,11 @@ const (
 	kindEnd       = "end"
 )
 
+type (
+	text    = jsonmessage.Text
+	instant = jsonmessage.Time
+)
+
 // line has the fields of every kind.
 type line struct {
 	common
@@ -38,30 +45,19 @@ type common struct {
 	Kind string `json:"kind,omitzero"`
 	ID   string `json:"id,omitzero"`
 	// Queue is what a queue line declares, or where a message is if its destination does not tell.
-	Queue string `json:"queue,omitzero"`
-	headers
-	Body       body   `json:"body,omitzero"`
-	BodyBase64 []byte `json:"body_base64,omitzero"`
+	Queue       string `json:"queue,omitzero"`
+	Destination string `json:"destination,omitzero"`
+	jsonmessage.Headers
+	Trace map[string]string `json:"trace,omitzero"`
+	jsonmessage.Content
 }
 
-// headers are what a sender gives a message.
-type headers struct {
-	Destination   string              `json:"destination,omitzero"`
-	ContentType   text                `json:"content_type,omitzero"`
-	Type          text                `json:"type,omitzero"`
-	CorrelationID text                `json:"correlation_id,omitzero"`
-	ReplyTo       message.Destination `json:"reply_to,omitzero"`
-	Priority      int                 `json:"priority,omitzero"`
-	Key           text                `json:"key,omitzero"`
-	DedupKey      text                `json:"dedup_key,omitzero"`
-	UniqueKey     text                `json:"unique_key,omitzero"`
-	ReplaceKey    text                `json:"replace_key,omitzero"`
-	Tenant        string              `json:"tenant,omitzero"`
-	NonPersistent bool                `json:"non_persistent,omitzero"`
-	DeliverAt     instant             `json:"deliver_at,omitzero"`
-	ExpiresAt     instant             `json:"expires_at,omitzero"`
-	Properties    map[string]property `json:"properties,omitzero"`
-	Trace         map[string]string   `json:"trace,omitzero"`
+// body must be given, since jq makes null of a mistyped name.
+func (l *line) body() ([]byte, error) {
+	if !l.HasBody() {
+		return nil, errors.New(`it has no "body"; write "" for an empty one`)
+	}
+	return l.Bytes()
 }
 
 // standing is what only a message that has been stored can have.
@@ -142,5 +138,5 @@ func timeOf(millis int64) instant {
 	if millis == 0 {
 		return instant{}
 	}
-	return instant{time.UnixMilli(millis).UTC()}
+	return instant{Time: time.UnixMilli(millis).UTC()}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/onmessage/onmessage/framework/internal/role"
 	"github.com/onmessage/onmessage/framework/internal/routing"
 	"github.com/onmessage/onmessage/internal/envelope"
+	"github.com/onmessage/onmessage/internal/jsonmessage"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
 )
@@ -27,8 +28,7 @@ type placed struct {
 
 // describe fills in l from a message of q. One that is held is described as it would come back from a dead worker.
 func (l *line) describe(q transports.Queue, stored *transports.Stored) error {
-	*l = line{common: common{Kind: kindMessage, ID: stored.ID.String()}}
-	l.setBody(stored.Body)
+	*l = line{common: common{Kind: kindMessage, ID: stored.ID.String(), Content: jsonmessage.ContentOf(stored.Body)}}
 	state, err := envelope.DecodeState(stored.State)
 	if errors.Is(err, transports.ErrNewerFormat) { // one that is merely damaged reads as new, as it does for a worker
 		return fmt.Errorf("message %v in %v: %w", stored.ID, q, err)
@@ -90,45 +90,18 @@ func canSpell(m *message.Message, extras envelope.Extras) bool {
 }
 
 func (l *line) setHeaders(m *message.Message, extras envelope.Extras) {
-	l.headers = headers{
-		Destination: m.Destination.String(), ContentType: text(m.ContentType), Type: text(m.Type), CorrelationID: text(m.CorrelationID),
-		ReplyTo: m.ReplyTo, Priority: m.Priority, Key: text(m.Key), DedupKey: text(m.DedupKey), UniqueKey: text(m.UniqueKey),
-		ReplaceKey: text(m.ReplaceKey), Tenant: m.Tenant, NonPersistent: m.NonPersistent,
-		DeliverAt: instant{m.DeliverAt.UTC()}, ExpiresAt: instant{m.ExpiresAt.UTC()}, Trace: extras.Carrier,
-	}
-	if len(m.Properties) > 0 {
-		l.Properties = make(map[string]property, len(m.Properties))
-		for name, value := range m.Properties {
-			l.Properties[name] = property{value}
-		}
-	}
+	l.Destination, l.Headers, l.Trace = m.Destination.String(), jsonmessage.HeadersOf(m), extras.Carrier
 	l.GroupHome, l.Request, l.Answers, l.Failure = extras.GroupHome, extras.Request, extras.Answers, extras.Failure
 	if extras.Parent != (transports.ID{}) {
 		l.CausedBy = extras.Parent.String()
 	}
 }
 
-// message has no body.
-func (h *headers) message() message.Message {
-	m := message.Message{
-		ContentType: string(h.ContentType), Type: string(h.Type), CorrelationID: string(h.CorrelationID), ReplyTo: h.ReplyTo,
-		Priority: h.Priority, Key: string(h.Key), DedupKey: string(h.DedupKey), UniqueKey: string(h.UniqueKey), ReplaceKey: string(h.ReplaceKey),
-		Tenant: h.Tenant, NonPersistent: h.NonPersistent, DeliverAt: h.DeliverAt.Time, ExpiresAt: h.ExpiresAt.Time,
-	}
-	if len(h.Properties) > 0 {
-		m.Properties = make(map[string]any, len(h.Properties))
-		for name, p := range h.Properties {
-			m.Properties[name] = p.value
-		}
-	}
-	return m
-}
-
 func (s *standing) setState(state *envelope.State) {
 	s.Attempts, s.Crashes, s.Deferrals = uint32(state.Attempts), uint32(state.Crashes), uint32(state.Deferrals)
 	s.Redelivered, s.Suspect, s.Aborted, s.FailingSince = state.Redelivered, state.Started, state.Aborted, timeOf(state.FailingSince)
 	for _, f := range state.Failures {
-		s.Failures = append(s.Failures, failure{instant{f.At.UTC()}, f.Attempt, text(f.Worker), text(f.Error), text(f.Stack)})
+		s.Failures = append(s.Failures, failure{instant{Time: f.At.UTC()}, f.Attempt, text(f.Worker), text(f.Error), text(f.Stack)})
 	}
 }
 
@@ -195,7 +168,7 @@ func (l *line) queueOf(to message.Destination, names *names) (transports.Queue, 
 
 // entryFor gives the head, the body, and what the store acts on.
 func (l *line) entryFor(q transports.Queue, to message.Destination, room []byte) (entry transports.Entry, err error) {
-	m := l.message()
+	m := l.Message()
 	extras := envelope.Extras{Carrier: l.Trace, GroupHome: l.GroupHome, Request: l.Request, Answers: l.Answers, Failure: l.Failure}
 	if l.CausedBy != "" {
 		if extras.Parent, err = transports.ParseID(l.CausedBy); err != nil {

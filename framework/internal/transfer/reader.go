@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/onmessage/onmessage/internal/jsonmessage"
 )
 
 // maxLineBytes bounds memory. It has room for the largest body with every byte escaped.
@@ -48,9 +48,9 @@ func newReader(r io.Reader) *reader {
 // next gives io.EOF after the last line of an input that is whole. It overwrites l's Body.
 func (r *reader) next(l *line) error {
 	for {
-		room := l.Body.bytes[:0]
+		room := l.Emptied()
 		*l = line{}
-		l.Body.bytes = room
+		l.Content = room
 		err := r.decode(l)
 		switch {
 		case err == nil:
@@ -123,10 +123,7 @@ func (r *reader) decode(l *line) error {
 	}
 }
 
-// explain words an error of the decoder for someone who knows the file, and not these types.
 func (r *reader) explain(err error) error {
-	syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err)
-	wrong, isWrong := errors.AsType[*json.SemanticError](err)
 	switch {
 	case err == nil:
 		return nil
@@ -134,36 +131,8 @@ func (r *reader) explain(err error) error {
 		return r.source.err
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("%w, in the middle of this record or of an array", ErrCutShort)
-	case isSyntax && errors.Is(err, jsontext.ErrDuplicateName):
-		return fmt.Errorf("%.80q is given twice", fieldOf(syntax.JSONPointer))
-	case isSyntax:
-		return fmt.Errorf("it is not valid JSON: %w", syntax.Err)
-	case !isWrong:
-		return err
-	case errors.Is(err, json.ErrUnknownName):
-		return fmt.Errorf(`%.80q is not a field of a record; a message's own data goes in "body" or "properties"`, fieldOf(wrong.JSONPointer))
-	case errors.Is(wrong.Err, strconv.ErrSyntax) && wrong.JSONKind == '0':
-		return fmt.Errorf("%.80q must be a whole number, with no point", fieldOf(wrong.JSONPointer))
-	case errors.Is(wrong.Err, strconv.ErrRange):
-		return fmt.Errorf("%.80q is out of range", fieldOf(wrong.JSONPointer))
-	case wrong.Err != nil:
-		return fmt.Errorf("%.80q: %w", fieldOf(wrong.JSONPointer), wrong.Err)
 	}
-	return fmt.Errorf("%.80q cannot be %s", fieldOf(wrong.JSONPointer), kindNames[wrong.JSONKind])
-}
-
-var kindNames = map[jsontext.Kind]string{'"': "text", '0': "a number", 't': "true", 'f': "false", '{': "an object", '[': "an array"}
-
-// fieldOf leaves out the record's index in an array.
-func fieldOf(pointer jsontext.Pointer) string {
-	var names []string
-	for name := range pointer.Tokens() {
-		names = append(names, name)
-	}
-	if len(names) > 1 && strings.Trim(names[0], "0123456789") == "" {
-		names = names[1:]
-	}
-	return strings.Join(names, ".")
+	return jsonmessage.Explain(err)
 }
 
 // lineCounter tells the line of an offset in what was read through it, and refuses a record that is too long.

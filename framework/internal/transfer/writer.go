@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/onmessage/onmessage/internal/jsonmessage"
 	"github.com/onmessage/onmessage/transports"
 )
 
@@ -55,7 +56,7 @@ func (w *writer) writeMessage(q transports.Queue, m *transports.Stored) error {
 	l := &w.line
 	if err := l.describe(q, m); err != nil {
 		return err
-	} else if err := w.write(l); err != nil || !l.isNew() || !l.Body.set {
+	} else if err := w.write(l); err != nil || !l.isNew() || l.Body.IsZero() {
 		return err
 	}
 	// A quote within a string is escaped, and properties come earlier, so the last match is the body's own name.
@@ -69,5 +70,5 @@ func (w *writer) followsModel(q transports.Queue, m *transports.Stored) bool {
 	e := &w.model
 	return bytes.Equal(m.Head, e.Head) && len(m.State) == 0 && m.Status != transports.Running && m.Status != transports.Dead && q == w.modelQueue &&
 		m.Due == e.Due && m.Expires == e.Expires && m.Key == e.Key && m.Priority == e.Priority && m.Tenant == e.Tenant &&
-		m.ID.Shard() == e.ID.Shard() && isText(m.Body)
+		m.ID.Shard() == e.ID.Shard() && jsonmessage.IsText(m.Body)
 }

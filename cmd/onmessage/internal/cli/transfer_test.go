@@ -103,3 +103,11 @@ func TestOnATerminalExportEscapesAndImportDoesNotWait(t *testing.T) {
 	require.Equal(t, 2, status)
 	require.Contains(t, screen, "nothing to import")
 }
+
+func TestWhatBrowsePrintsIsImportedWithItsPropertyTypes(t *testing.T) {
+	from := newStore(t)
+	require.Zero(t, from.feed(`{"destination": "orders", "body": "a", "properties": {"f": 2.0, "huge": 1e30, "i": 2}}`, "import").status)
+	to := from.another()
+	require.Zero(t, to.feed(from.ok("browse", "orders", "--json"), "import").status)
+	require.Equal(t, from.ok("export"), to.ok("export"))
+}
