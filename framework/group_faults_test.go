@@ -304,3 +304,26 @@ func TestAGroupPastADepthLimitStoresNothing(t *testing.T) {
 		assert.Equal(t, []transports.Queue{elsewhereQ}, storedQueues(t, app))
 	})
 }
+
+func TestAGroupIsKeptUntilItsThenIsFinishedWhereverThatIsMoved(t *testing.T) {
+	for name, to := range map[string]framework.Target{"queue": {Destination: message.Queue("other")}, "topic": subscription("news", "mail")} {
+		t.Run(name, func(t *testing.T) {
+			apptest.InVirtualTime(t, func(t *testing.T, s *store) {
+				s.Sharded = true
+				app, halfway := s.Worker(onJobs, echoResult, longLease), framework.Target{Destination: message.Queue("halfway")}
+				app.Create(to, framework.CreateOptions{})
+				ids := []string{sendGroup(t, app, groupOf(2, jobs)), sendGroup(t, app, groupOf(2, jobs))}
+				time.Sleep(time.Hour)
+				counted(t, 2)(app.Admin().Move(t.Context(), resultsQ, halfway, framework.Bulk{}))
+				counted(t, 2)(app.Admin().Move(t.Context(), halfway, to, framework.Bulk{}))
+				time.Sleep(50 * time.Hour)
+				for _, id := range ids {
+					assert.Equal(t, numbers(2), resultTexts(t, app, id))
+				}
+				counted(t, 2)(app.Admin().Purge(t.Context(), to, framework.Selection{All: true}, framework.Bulk{}))
+				time.Sleep(25 * time.Hour)
+				assert.True(t, isFreed(t, app, ids[0]) && isFreed(t, app, ids[1]))
+			})
+		})
+	}
+}

@@ -45,6 +45,11 @@ func (cat *Catalogue) Alter(ctx context.Context, alt Alteration, messages []*tra
 	}); len(behind) >= manyBehindKeys && cat.About.System == "redis" {
 		_ = cat.RaiseFormat(ctx) // without it they go all the same, only more slowly
 	}
+	if alt.Into != (transports.Queue{}) {
+		if err := groups.FollowSteps(ctx, cat.Commits, messages, alt.Queue, alt.Into); err != nil {
+			return 0, err
+		}
+	}
 	// A commit that is cut short would leave the count in doubt.
 	ctx, cancel := wait.PastEnd(ctx, time.Second, 0)
 	defer cancel()

@@ -18,8 +18,8 @@ import (
 	"github.com/onmessage/onmessage/transports"
 )
 
-// freesAtOnce keeps the groups that end together from waiting out one round trip after another.
-const freesAtOnce = 8
+// groupsAtOnce keeps the groups that end or move together from waiting out one round trip after another.
+const groupsAtOnce = 8
 
 // folding is a group to which notices are being added.
 type folding struct {
@@ -73,7 +73,7 @@ func Fold(ctx context.Context, cm *commit.Committer, q transports.Queue, stored 
 	}
 	needed := make([]bool, len(freed))
 	frees, freeing := errgroup.WithContext(ctx)
-	frees.SetLimit(freesAtOnce)
+	frees.SetLimit(groupsAtOnce)
 	for i, f := range freed {
 		frees.Go(func() (err error) {
 			if needed[i], err = f.hasUnfinishedStep(freeing, cm); err != nil || needed[i] {
