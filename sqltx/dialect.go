@@ -40,8 +40,8 @@ func newStatements(dialect Dialect, prefix string) (*statements, error) {
 type blanks struct {
 	*statements
 	Version, Limit, Inline int
-	// Held is how many destinations to leave out.
-	Held           int
+	// Held is how many destinations to leave out, and IDs how many notes to look for.
+	Held, IDs      int
 	Seqs, Times    []int64
 	Table, Columns string
 

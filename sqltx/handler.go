@@ -5,18 +5,11 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/internal/scope"
-	"github.com/onmessage/onmessage/internal/wait"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
-)
-
-const (
-	prunePeriod = 10 * time.Minute
-	pruneStep   = 1000
 )
 
 var errEndedByFunction = errors.New("sqltx: the function ended its transaction itself; it must call neither Commit nor Rollback")
@@ -114,33 +107,4 @@ func affected(result sql.Result, err error) (int64, error) {
 		return 0, err
 	}
 	return result.RowsAffected()
-}
-
-// keepPruning waits first, so that workers which were down for long get to their redeliveries before it does.
-func (b *Box) keepPruning(ctx context.Context) {
-	for wait.Sleep(ctx, min(prunePeriod, b.retention), nil) {
-		pruned, err := int64(pruneStep), error(nil)
-		for pruned == pruneStep && err == nil {
-			pruned, err = b.prune(ctx)
-		}
-		if err != nil && ctx.Err() == nil {
-			b.app.Logger().Warn("old notes of handled messages could not be deleted", "table", b.sql.Handled, "error", err)
-		}
-	}
-}
-
-func (b *Box) prune(ctx context.Context) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	statement := b.sql.fill("prune", blanks{Limit: pruneStep})
-	if b.sql.dialect != MySQL {
-		return affected(b.db.ExecContext(ctx, statement))
-	}
-	// At MySQL's default level it would lock gaps, in which handlers add their notes.
-	tx, err := b.db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
-	if err != nil {
-		return 0, err
-	}
-	pruned, err := affected(tx.ExecContext(ctx, statement))
-	return pruned, errors.Join(err, tx.Commit())
 }

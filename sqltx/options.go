@@ -25,7 +25,7 @@ type settings struct {
 func WithPrefix(prefix string) Option { return func(s *settings) { s.prefix = prefix } }
 
 // WithRetention sets how long the note of a handled message is kept, beyond its binding's MaxBackoff or RetryFor.
-// Make it longer than the workers may be down, or their queue paused.
+// On a broker, make it longer than the workers may be down. Elsewhere a note is renewed while its message waits or is dead.
 func WithRetention(d time.Duration) Option { return func(s *settings) { s.retention = d } }
 
 // WithoutCreate makes a missing table an error, for teams that apply Schema with their own migrations.

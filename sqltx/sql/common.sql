@@ -63,6 +63,12 @@ FROM {{.Outbox}}
 {{define "save sends"}}UPDATE {{.Handled}} SET sends = {{.Arg}} WHERE queue = {{.Arg}} AND id = {{.Arg}} AND sends IS NULL{{end}}
 {{define "read sends"}}SELECT sends FROM {{.Handled}} WHERE queue = {{.Arg}} AND id = {{.Arg}}{{end}}
 
+{{define "any note"}}SELECT id FROM {{.Handled}} WHERE queue = {{.Arg}} LIMIT 1{{end}}
+{{define "notes that end soon"}}
+SELECT id FROM {{.Handled}} WHERE expires_at < {{template "now"}} + {{.Arg}} AND queue = {{.Arg}} AND id IN ({{.Args .IDs}})
+{{end}}
+{{define "renew note"}}UPDATE {{.Handled}} SET expires_at = {{template "now"}} + {{.Arg}} WHERE queue = {{.Arg}} AND id = {{.Arg}}{{end}}
+
 {{/* Statements that need one right each, and touch no row. */}}
 
 {{define "try SELECT"}}SELECT {{.Columns}} FROM {{.Table}} WHERE 1 = 0{{end}}
