@@ -67,9 +67,12 @@ func (r *Router) Warm(ctx context.Context, shard transports.Shard) {
 
 // Load reads tables afresh, in one round trip.
 func (r *Router) Load(ctx context.Context, shards ...transports.Shard) ([]*Table, error) {
-	keys := make([]transports.RecordKey, len(shards))
+	keys, before := make([]transports.RecordKey, len(shards)), make([]*Table, len(shards))
 	for i, shard := range shards {
 		keys[i] = Key(shard)
+		if known, ok := r.tables.Load(shard); ok { // now, since one that is cached later may be newer than the read
+			before[i] = known.(*Table)
+		}
 	}
 	records, err := r.store.Records(ctx, keys...)
 	if err != nil {
@@ -81,7 +84,10 @@ func (r *Router) Load(ctx context.Context, shards ...transports.Shard) ([]*Table
 			tables[i] = known.(*Table)
 			continue
 		}
-		if tables[i], err = parse(shard, records[i]); err != nil {
+		if tables[i], err = parse(shard, records[i]); err == nil && before[i] != nil {
+			err = r.noteLost(ctx, tables[i], tables[i].follow(before[i]))
+		}
+		if err != nil {
 			return nil, err
 		}
 		r.tables.Store(shard, tables[i])

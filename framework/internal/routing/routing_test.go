@@ -160,3 +160,32 @@ func TestAWaitingSenderLiftsNoHoldThroughAnothersUpdate(t *testing.T) {
 		assert.Equal(t, until, tables[0].HoldUntil)
 	})
 }
+
+func TestASubscriptionThatIsLostIsAwaitedAndOneThatIsDeletedIsNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, us := openStore(t), message.Topic("news.us")
+		sender, operator := routing.NewRouter(store), routing.NewRouter(store)
+		mail, audit := routing.Route{Topic: eu, Subscription: "mail"}, routing.Route{Topic: us, Subscription: "audit"}
+		all := routing.Rules{Routes: []routing.Route{mail, audit, {Topic: eu, Subscription: "~brief"}}}
+		awaited := func() [2]bool {
+			tables, err := sender.Load(t.Context(), shard)
+			require.NoError(t, err)
+			return [2]bool{tables[0].Awaits(eu, time.Minute), tables[0].Awaits(us, time.Minute)}
+		}
+		save(t, operator, all)
+		require.Zero(t, awaited())
+
+		_, err := store.Commit(t.Context(), &transports.Batch{Puts: []transports.Put{{Key: routing.Key(shard)}}})
+		require.NoError(t, err)
+		assert.Equal(t, [2]bool{true, true}, awaited())
+		save(t, sender, routing.Rules{Routes: []routing.Route{mail}})
+		assert.Equal(t, [2]bool{false, true}, awaited())
+		time.Sleep(time.Minute)
+		assert.Zero(t, awaited())
+
+		save(t, operator, all)
+		require.Zero(t, awaited())
+		save(t, operator, routing.Rules{})
+		assert.Zero(t, awaited())
+	})
+}

@@ -120,7 +120,9 @@ type Table struct {
 	Guard transports.Guard
 
 	// assumed says that it was not read, but taken to be empty.
-	assumed   bool
+	assumed bool
+	// lost has the subscriptions that the store has lost, each with the monotonic time at which that was noticed.
+	lost      map[transports.Queue]time.Duration
 	selectors []*selector.Selector
 	matches   sync.Map // message.Destination to *Match
 	cached    atomic.Int32

@@ -122,6 +122,7 @@ func (r *Router) replace(ctx context.Context, old *Table, rules *Rules) (*Table,
 	if err != nil {
 		return nil, err
 	}
+	addTombstones(b, table.follow(old))
 	result, err := r.store.Commit(ctx, b)
 	if err != nil || result.GuardFailed {
 		return nil, err
