@@ -310,6 +310,7 @@ func TestAbortTakesEveryPartAndNothingFollows(t *testing.T) {
 		id := sendGroup(t, client, groupOf(600, jobs, other))
 		client.PutTexts(jobs, "no part")
 		apptest.Until(t, "two hang", func() bool { return statusOf(t, client, id).Done == 1 && app.Counts(jobsQ).Running >= 2 })
+		require.ErrorContains(t, client.Cancel(t.Context(), id), "a group's id")
 		require.NoError(t, client.Abort(t.Context(), id))
 		for _, cause := range apptest.Take(t, causes, 2) {
 			require.ErrorIs(t, cause, handlers.ErrAborted)

@@ -37,7 +37,13 @@ func (ad *Admin) Cancel(ctx context.Context, id string) (Cancellation, error) {
 }
 
 func (ad *Admin) cancelWaiting(ctx context.Context, id transports.ID, c *Cancellation) error {
-	return ad.cancel(ctx, id, c, false)
+	err := ad.cancel(ctx, id, c, false)
+	if errors.Is(err, ErrNotFound) {
+		if _, group, _ := ad.group(ctx, id.String()); group != nil {
+			return fmt.Errorf("%w; that is a group's id, so abort it to remove its parts", ErrNotFound)
+		}
+	}
+	return err
 }
 
 func (ad *Admin) cancelByID(ctx context.Context, id string, cancel func(context.Context, transports.ID, *Cancellation) error) (c Cancellation, err error) {
