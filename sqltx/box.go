@@ -120,6 +120,20 @@ func (b *Box) Send(ctx context.Context, tx Tx, to message.Destination, m *messag
 	return parcel.ID, nil
 }
 
+// syncSeen comes before the box acts on what another transaction did. InnoDB shows a commit a moment before it is on
+// disk, so a crash could still undo it. A later write is synced together with all before it.
+func (b *Box) syncSeen(ctx context.Context) error {
+	if b.sql.dialect != MySQL {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	if _, err := b.db.ExecContext(ctx, b.sql.text("sync")); err != nil {
+		return fmt.Errorf("update table %s: %w", b.sql.Box, err)
+	}
+	return nil
+}
+
 // laneOf gives one number to the messages that must keep their order though their destinations differ: those with
 // one key, on topics that one subscription could span. It gives 0 to all others.
 func laneOf(to message.Destination, key string) int64 {

@@ -92,6 +92,9 @@ func (b *Box) handle(ctx context.Context, held scope.Held, tx Transaction, work 
 
 // restoreSends has this delivery's acknowledgement send what that of the one which committed would have.
 func (b *Box) restoreSends(ctx context.Context, held scope.Held, queue, id string) error {
+	if err := b.syncSeen(ctx); err != nil {
+		return fmt.Errorf("sqltx: %w", err)
+	}
 	var sends []byte
 	if err := b.db.QueryRowContext(ctx, b.sql.text("read sends"), queue, id).Scan(&sends); err != nil {
 		return fmt.Errorf("sqltx: read %s: %w", b.sql.Handled, err)

@@ -96,7 +96,11 @@ func (b *Box) deleteRows(ctx context.Context, marks []string) error {
 		slices.Sort(rows.Seqs)
 		slices.Sort(rows.Times)
 		rows.Times = slices.Compact(rows.Times)
-		if _, err := b.db.ExecContext(ctx, b.sql.fill("delete", rows)); err != nil {
+		deleted, err := affected(b.db.ExecContext(ctx, b.sql.fill("delete", rows)))
+		if err == nil && deleted == 0 { // another process has, perhaps just now
+			err = b.syncSeen(ctx)
+		}
+		if err != nil {
 			return fmt.Errorf("delete from table %s: %w", b.sql.Outbox, err)
 		}
 	}

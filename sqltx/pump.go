@@ -126,6 +126,9 @@ func (p *pump) round(ctx context.Context) (progress, error) {
 	if !hadTurn {
 		return leftSome, p.takeTableTurn(ctx, rows)
 	}
+	if err := p.syncSeen(ctx); err != nil {
+		return foundNothing, err
+	}
 	parcels := make([]framework.Parcel, len(rows))
 	for i := range rows {
 		parcels[i] = rows[i].Parcel

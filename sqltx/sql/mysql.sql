@@ -42,6 +42,9 @@ SHOW VARIABLES WHERE Variable_name IN ('autocommit', 'tx_isolation', 'transactio
 {{/* A scan, which the optimiser likes for a small table, would wait for the rows of open transactions. */}}
 {{define "delete by key"}}DELETE {{.Outbox}} FROM {{.Outbox}} FORCE INDEX (PRIMARY){{end}}
 
+{{/* Only a statement that changes a row syncs the log. A millisecond makes no difference to a turn. */}}
+{{define "sync"}}UPDATE {{.Box}} SET held_until = held_until ^ 1{{end}}
+
 {{define "prune"}}
 DELETE FROM {{.Handled}} WHERE expires_at < {{template "now"}} ORDER BY expires_at LIMIT {{.Limit}}
 {{end}}
