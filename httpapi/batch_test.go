@@ -59,7 +59,7 @@ func TestABatchAndAnImportRefuseARecordInTheSameWords(t *testing.T) {
 		`"properties": [1]`:                         `"properties" cannot be an array`,
 		`"Key": "k"`:                                `"Key" is not a field`,
 		`"key": 7`:                                  `"key": it is 7, and must be text`,
-		`"key": "\ud83d alone"`:                           "surrogate",
+		`"key": "\ud83d alone"`:                     "surrogate",
 		`"priority": "3"`:                           `"priority" cannot be text`,
 		`"non_persistent": 1`:                       `"non_persistent" cannot be a number`,
 		`"reply_to": "qeue:a"`:                      "must begin with",

@@ -47,7 +47,7 @@ func TestARequestGetsItsReplyOrWhyNot(t *testing.T) {
 		} {
 			assert.Equal(t, want, reply.header.Get(name))
 		}
-		assert.Equal(t, "HI", s.expect(http.StatusOK, post, "/v1/requests/topics/news?timeout=1m", "hi").body)
+		assert.Equal(t, "HI", s.expect(http.StatusOK, post, "/v1/requests/topics/news?timeout=1m", "hi", "Message-Delay: 1ms").body)
 
 		for _, c := range []struct {
 			path, body, header string
@@ -58,6 +58,7 @@ func TestARequestGetsItsReplyOrWhyNot(t *testing.T) {
 			{ask, "fail", "Message-Type: t", http.StatusBadGateway, "out of stock", "yes"},
 			{"/v1/requests/queues/unworked?timeout=1s", "x", "Message-Type: t", http.StatusGatewayTimeout, "within 1s", "yes"},
 			{ask, "x", "Message-Reply-To: q", http.StatusBadRequest, "Message-Reply-To", "no"},
+			{ask, "x", "Message-Delay: 1m", http.StatusBadRequest, "before it is delivered", "no"},
 			{ask, "x", `Message-Tenant: "\n"`, http.StatusBadRequest, "Tenant", "no"},
 			{ask + "?timeout=0s", "x", "Message-Type: t", http.StatusBadRequest, "more than 0", "no"},
 			{ask + "?timeout=2h", "x", "Message-Type: t", http.StatusBadRequest, "1h at most", "no"},

@@ -38,6 +38,8 @@ func (a *API) request(w http.ResponseWriter, r *http.Request, to message.Destina
 		return p
 	} else if !m.ReplyTo.IsZero() {
 		return refuse(http.StatusBadRequest, "a request takes no Message-Reply-To, since its reply is the answer")
+	} else if time.Until(m.DeliverAt) >= timeout {
+		return refuse(http.StatusBadRequest, "the request would expire at its timeout of %v, before it is delivered; give a longer ?timeout=", timeout)
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()

@@ -3,6 +3,7 @@ package httpmessage
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -62,9 +63,7 @@ func (r Reader) One(body []byte, now time.Time) (*message.Message, error) {
 		err = errors.New("a batch of events goes to /v1/batches/queues/NAME or /v1/batches/topics/NAME")
 	case media == structuredEvent:
 		var dec *jsontext.Decoder
-		if dec, err = decoderOf(body); err == nil && dec.PeekKind() != '{' {
-			err = errors.New("the body is not a JSON object")
-		} else if err == nil {
+		if dec, err = decoderOf(body, '{', "the body is not a JSON object"); err == nil {
 			body, err = r.readStructuredEvent(&h, dec)
 		}
 	default:
@@ -76,12 +75,19 @@ func (r Reader) One(body []byte, now time.Time) (*message.Message, error) {
 	return messageOf(&h, body, now)
 }
 
-// decoderOf takes a body that is one JSON value.
-func decoderOf(body []byte) (*jsontext.Decoder, error) {
-	if err := input.CheckJSON(body); err != nil {
+// decoderOf takes a body that is one JSON value of the wanted kind.
+func decoderOf(body []byte, want jsontext.Kind, otherwise string) (*jsontext.Decoder, error) {
+	dec := jsontext.NewDecoder(bytes.NewBuffer(bytes.TrimPrefix(body, []byte("\ufeff"))))
+	kind, err := dec.PeekKind(), input.CheckJSON(body)
+	if kind != want && (err == nil || kind == '{') { // JSON Lines are better told the form than where they stop being JSON
+		return nil, errors.New(otherwise)
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, fmt.Errorf("the body is %w, at byte %d", err, syntax.Offset)
+	} else if err != nil {
 		return nil, fmt.Errorf("the body is %w", err)
 	}
-	return jsontext.NewDecoder(bytes.NewBuffer(bytes.TrimPrefix(body, []byte("\ufeff")))), nil
+	return dec, nil
 }
 
 func messageOf(h *input.Headers, body []byte, now time.Time) (*message.Message, error) {
@@ -100,12 +106,11 @@ func (r Reader) Batch(body []byte, now time.Time) (ms []*message.Message, err er
 	if err := readHeaders(&shared, r.Header); err != nil {
 		return nil, err
 	}
-	dec, err := decoderOf(body)
+	dec, err := decoderOf(body, '[', `a batch is a JSON array, such as [{"body": "hello"}]`)
 	if err != nil {
 		return nil, err
-	} else if first, _ := dec.ReadToken(); first.Kind() != '[' {
-		return nil, errors.New(`a batch is a JSON array, such as [{"body": "hello"}]`)
 	}
+	_, _ = dec.ReadToken() // the bracket
 	read := readRecord
 	if r.hasMediaType(eventBatch) {
 		read = r.readStructuredEvent

@@ -28,6 +28,8 @@ type Imported struct {
 	// Messages counts those that were stored now, and Skipped those that were imported before or are in their queue.
 	Messages int `json:"messages"`
 	Skipped  int `json:"skipped"`
+	// Expired counts those of Messages whose time of expiry had passed, which no handler will get.
+	Expired int `json:"expired"`
 	// Duplicates counts the messages with no id whose DedupKey or UniqueKey was taken. Unrouted counts those that no
 	// subscription matched. Neither kind was stored.
 	Duplicates int `json:"duplicates"`
@@ -215,11 +217,17 @@ func (im *importer) restore(ctx context.Context, l *ledger, items []*item) error
 					im.Paused++
 				}
 			} else if kind == kindMessage && isCounted(it.queue) {
-				im.Messages++
+				im.countStored(&it.entry, it.dead)
 			}
 		}
 		return nil
 	})
+}
+
+func (im *importer) countStored(e *transports.Entry, dead bool) {
+	if im.Messages++; e.Expires != 0 && !dead && e.Expires <= im.commits.Store.Now().UnixMilli() {
+		im.Expired++
+	}
 }
 
 // release ends the turns. Without that, the next import only waits a moment.

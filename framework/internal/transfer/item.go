@@ -76,29 +76,24 @@ type parser struct {
 }
 
 func (p *parser) parse(l *line, it *item) (err error) {
-	switch it.kind = l.Kind; l.Kind {
-	case "", kindMessage:
-		if l.settings != (settings{}) || l.memoFields != (memoFields{}) || l.frame != (frame{}) {
-			return errors.New(`it has a field that belongs to another "kind" of record than a message`)
-		} else if l.ID == "" {
-			return p.parseSend(l, it)
-		}
-		if it.placed, err = l.place(&p.names, it.entry.Head); err != nil {
-			return err
-		} else if it.queue != p.salted {
-			p.salted, p.salt = it.queue, saltOf(it.queue)
-		}
-		it.kind, it.shard, it.print, it.size = kindMessage, it.queue.Shard(), printOfMessage(p.salt, it.entry.ID), len(it.entry.Head)+len(it.entry.Body)
-		return nil
-	case kindQueue, kindRetention, kindRecord, kindDedup:
-		if l.Destination != "" || l.Kind != kindRecord && l.HasBody() {
-			return fmt.Errorf(`it has the fields of a message, but its "kind" is %q`, l.Kind)
-		} else if l.Kind == kindQueue || l.Kind == kindRetention {
-			return p.parseDeclaration(l, it)
-		}
-		return parseMemo(l, it)
+	if err := l.refuseStrays(); err != nil {
+		return err
 	}
-	return fmt.Errorf(`"kind" is %.40q; leave it out for a message`, l.Kind)
+	switch it.kind = l.Kind; {
+	case l.Kind == kindQueue || l.Kind == kindRetention:
+		return p.parseDeclaration(l, it)
+	case l.Kind == kindRecord || l.Kind == kindDedup:
+		return parseMemo(l, it)
+	case l.ID == "":
+		return p.parseSend(l, it)
+	}
+	if it.placed, err = l.place(&p.names, it.entry.Head); err != nil {
+		return err
+	} else if it.queue != p.salted {
+		p.salted, p.salt = it.queue, saltOf(it.queue)
+	}
+	it.kind, it.shard, it.print, it.size = kindMessage, it.queue.Shard(), printOfMessage(p.salt, it.entry.ID), len(it.entry.Head)+len(it.entry.Body)
+	return nil
 }
 
 func saltOf(q transports.Queue) print { return printOf([]byte(q.String())) }
@@ -121,6 +116,10 @@ func (p *parser) parseSend(l *line, it *item) error {
 	m := l.Message()
 	if m.Body, err = l.body(); err != nil {
 		return err
+	}
+	// An expiry that has passed is counted and not refused, or an import could not be run again later.
+	if !m.ExpiresAt.IsZero() && !m.ExpiresAt.After(m.DeliverAt) {
+		return errors.New(`"expires_at" is not after "deliver_at", so no handler would get the message`)
 	}
 	if m.ContentType == "" && l.IsJSON() {
 		m.ContentType = message.ContentTypeJSON

@@ -79,7 +79,7 @@ func (im *importer) sendStep(ctx context.Context, l *ledger, step []*item, upTo 
 		case o.Unrouted:
 			im.Unrouted++
 		default:
-			im.Messages++
+			im.countStored(&o.Entry, false)
 		}
 	}
 	return result, nil

@@ -32,13 +32,19 @@ It is a snapshot only if nothing sends or works meanwhile, and warns otherwise.`
 	}
 	var path string
 	cmd.Flags().VarP(parsed[string]{&path, notBlank}, "output", "o", "write to a new `FILE`, which only you can read, and which appears once it is whole")
+	var subscription string
+	cmd.Flags().VarP(parsed[string]{&subscription, notBlank}, "subscription", "s", "one subscription of each topic, by `NAME`")
+	_ = cmd.RegisterFlagCompletionFunc("subscription", c.completeSubscription)
 	cmd.RunE = c.action(func(ctx context.Context, args []string) error {
+		if subscription != "" && len(args) == 0 {
+			return usagef("--subscription needs its topic as DEST")
+		}
 		if path == "-" {
 			path = ""
 		}
 		options := framework.ExportOptions{All: len(args) == 0}
 		for _, arg := range args {
-			t, err := parseTarget(arg, "")
+			t, err := parseTarget(arg, subscription)
 			if err != nil {
 				return err
 			}
@@ -142,7 +148,7 @@ func writePrivately(path string, write func(io.Writer) error) error {
 	}
 	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.part")
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot make a file in %s: %w", filepath.Dir(path), cmp.Or(errors.Unwrap(err), err))
 	}
 	if err = write(f); err == nil {
 		err = f.Sync()

@@ -81,6 +81,9 @@ func describeImport(imported framework.Imported) string {
 	if imported.Queues > 0 {
 		parts[0] = "imported " + display.Count(imported.Queues, "queue") + " and " + display.Count(imported.Messages, "message")
 	}
+	if imported.Expired > 0 {
+		parts[0] += ", with " + display.Number(imported.Expired) + " expired already, which no handler will get"
+	}
 	if imported.Paused > 0 {
 		parts = append(parts, "paused "+display.Count(imported.Paused, "queue"))
 	}

@@ -56,6 +56,7 @@ func TestAnExportedFileIsPrivateWholeAndReplacesNothing(t *testing.T) {
 	s.ok("send", "orders", "a")
 	path := filepath.Join(dir, "backup.jsonl")
 	require.Contains(t, s.fails(1, "export", "nope", "-o", path), "Nothing was written to "+path)
+	require.Contains(t, s.fails(1, "export", "-o", filepath.Join(dir, "gone", "x")), "cannot make a file in "+filepath.Join(dir, "gone")+":")
 	require.Equal(t, "exported 1 queue and 1 message to "+path, s.ok("export", "-o", path))
 	require.Contains(t, s.fails(1, "export", "-o", path), "exists")
 
@@ -110,4 +111,23 @@ func TestWhatBrowsePrintsIsImportedWithItsPropertyTypes(t *testing.T) {
 	to := from.another()
 	require.Zero(t, to.feed(from.ok("browse", "orders", "--json"), "import").status)
 	require.Equal(t, from.ok("export"), to.ok("export"))
+}
+
+func TestExportTakesOneSubscriptionAsOtherCommandsDo(t *testing.T) {
+	s := newStore(t)
+	s.ok("create", "topic:news@a")
+	s.ok("create", "topic:news@b")
+	require.Equal(t, s.ok("export", "topic:news@a"), s.ok("export", "topic:news", "-s", "a"))
+	require.Contains(t, s.fails(2, "export", "-s", "a"), "needs its topic")
+	s.fails(2, "export", "topic:news", "-s", "")
+}
+
+func TestImportSaysHowManyMessagesHadExpired(t *testing.T) {
+	const records = `{"destination": "q", "body": "sent", "expires_at": "2020-01-01T00:00:00Z"}
+		{"destination": "q", "body": "in time", "expires_at": "2999-01-01T00:00:00Z"}
+		{"destination": "q", "body": "restored", "expires_at": "2020-01-01T00:00:00Z", "id": "01J00000000000000000000000"}
+		{"destination": "q", "body": "kept", "expires_at": "2020-01-01T00:00:00Z", "id": "01J00000010000000000000000", "state": "dead"}`
+	s := newStore(t)
+	require.Equal(t, "imported 4 messages, with 2 expired already, which no handler will get\n", s.feed(records, "import").stdout)
+	require.Equal(t, []int{1, 1}, []int{s.count("q", "waiting"), s.count("q", "dead")})
 }
