@@ -29,6 +29,8 @@ type walk struct {
 	queue transports.Queue
 	// twice has each window read again, which finds the messages that a worker gave back during the first reading.
 	twice bool
+	// leastQuota is minQuota, or enough for all of a small queue, which then takes one window.
+	leastQuota int
 
 	after  transports.Position
 	ended  bool
@@ -80,7 +82,7 @@ func (w *walk) readLanes(ctx context.Context) (err error) {
 
 // readLane adds a lane's next messages to the window, and gives the next lower priority that may have any.
 func (w *walk) readLane(ctx context.Context, l lane) (lower int8, err error) {
-	quota, after := min(max(2*w.gave[l], minQuota), maxQuota), w.after
+	quota, after := min(max(2*w.gave[l], w.leastQuota), maxQuota), w.after
 	for read := 0; ; {
 		limit := quota - read
 		if w.gave[l] == 0 && read == 0 {
@@ -112,7 +114,10 @@ func inUse(s *transports.Stats) bool { return len(s.Members) > 0 && (s.Running >
 
 // eachWindow visits every message of a queue that had the given stats.
 func eachWindow(ctx context.Context, store transports.Inspector, q transports.Queue, stats *transports.Stats, visit func([]*transports.Stored) error) error {
-	w := walk{store: store, queue: q, twice: len(stats.Members) > 0 || stats.Running > 0}
+	w := walk{store: store, queue: q, twice: len(stats.Members) > 0 || stats.Running > 0, leastQuota: minQuota}
+	if size := sizeOf(stats); size < maxQuota {
+		w.leastQuota = max(int(size)+1, minQuota)
+	}
 	// Past this many, all are newer than the stats, and a sender could keep it going for ever.
 	for left := 2 * sizeOf(stats); left > 0; {
 		window, err := w.next(ctx)

@@ -91,6 +91,9 @@ func (h *Handler) failure(ctx context.Context, err error) error {
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
+	if errors.Is(err, io.EOF) {
+		return errors.New("the endpoint closed the connection with no answer (EOF)")
+	}
 	return errors.New(h.hideSecrets(err.Error()))
 }
 

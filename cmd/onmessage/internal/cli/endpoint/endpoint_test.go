@@ -172,6 +172,11 @@ func TestAnAnswerThatNeverEndsOrIsCutShortFails(t *testing.T) {
 	}
 }
 
+func TestAnEndpointThatHangsUpIsNamedAsTheCause(t *testing.T) {
+	h := handlerOf(t, serve(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), "")
+	assert.ErrorContains(t, h.OnMessage(t.Context(), new(message.Message)), "closed the connection with no answer")
+}
+
 func TestATimeoutEndsTheRequest(t *testing.T) {
 	ended := make(chan struct{}, 1)
 	app := work(t, framework.Binding{MaxAttempts: 1, Timeout: 500 * time.Millisecond}, serve(t, func(_ http.ResponseWriter, r *http.Request) {
