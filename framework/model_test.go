@@ -27,10 +27,11 @@ var modelSeeds = flag.Uint64("model.seeds", 2, "how many seeds the model test ru
 // The model's pipeline: jobs, under a global limit, feeds a topic. One subscription has no worker and so keeps a record.
 // The other, in batches, feeds results.
 const (
-	modelSteps      = 80
-	modelWorkers    = 3
-	modelLimit      = 4
-	modelMaxCrashes = 4 // fewer than would make a dead letter
+	modelSteps       = 80
+	modelBurstPeriod = 20
+	modelWorkers     = 3
+	modelLimit       = 4
+	modelMaxCrashes  = 4 // fewer than would make a dead letter
 )
 
 var modelAudit, modelShip = subscription("news", "audit"), subscription("news", "ship")
@@ -63,8 +64,10 @@ func TestModelLosesNothingKeepsKeyOrderAndLimitsAndMovesEachMessageOnce(t *testi
 				for range modelWorkers {
 					m.workers = append(m.workers, m.startWorker())
 				}
-				for range modelSteps {
-					m.step()
+				for step := range modelSteps {
+					if m.step(); step%modelBurstPeriod == 0 {
+						m.workers[0].PutAll(jobs, m.newBurst()...)
+					}
 				}
 				require.Positive(t, m.crashes)
 				m.check()
@@ -99,7 +102,9 @@ func (m *model) step() {
 	case roll < 11:
 		worker.Link.LoseFetch.Store(true)
 	case roll < 16 && len(m.sent) > 0:
-		worker.Put(jobs, m.sent[m.random.IntN(len(m.sent))]) // a sender that was not sure
+		if job := m.sent[m.random.IntN(len(m.sent))]; job.DedupKey != "" {
+			worker.Put(jobs, job) // a sender that was not sure
+		}
 	default:
 		first := len(m.sent)
 		for range 1 + m.random.IntN(2) {
@@ -121,6 +126,33 @@ func (m *model) newJob(name string) *message.Message {
 		job.DeliverAt = time.Now().Add(20 * time.Millisecond)
 	}
 	return job
+}
+
+// newBurst makes a batch with runs of plain jobs, which Redis packs. Around each run are a job that cannot be in a
+// pack, and a double of it that must never run.
+func (m *model) newBurst() (batch []*message.Message) {
+	next := func() *message.Message {
+		job := m.newJob(strconv.Itoa(len(m.sent)))
+		job.DedupKey, job.Key, job.Priority, job.DeliverAt, job.Properties["millis"] = "", "", 0, time.Time{}, 0
+		m.sent = append(m.sent, job)
+		return job
+	}
+	for range 2 {
+		first := next()
+		first.Tenant = []string{"", "a", "b"}[m.random.IntN(3)]
+		keys := []*string{&first.DedupKey, &first.UniqueKey, &first.ReplaceKey}
+		*keys[m.random.IntN(len(keys))] = first.Text()
+		last := new(*first)
+		if last.Body = []byte("double"); first.ReplaceKey != "" {
+			first, last = last, first
+		}
+		batch = append(batch, first)
+		for range 8 + m.random.IntN(4) {
+			batch = append(batch, next())
+		}
+		batch = append(batch, last)
+	}
+	return batch
 }
 
 // enter checks the limit and the key among the handlers of workers that have not crashed.

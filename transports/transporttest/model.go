@@ -14,15 +14,19 @@ type model struct {
 	dedup    map[string]transports.ID
 	maxDepth int64
 	outcomes [transports.Keep + 1]int64
+	// fleeting counts the entries that their own batch has replaced. A store need not count those as removed.
+	fleeting int64
 }
 
 type modelled struct {
 	transports.Entry
-	dead bool
+	dead, holdsKey bool
 	// take numbers the fetch that holds it, and is 0 if none does.
 	take  int
 	owner string
 }
+
+func (x *modelled) started() bool { return x.take != 0 || len(x.State) > 0 }
 
 // sighting is a message as it was once read from the store.
 type sighting struct {
@@ -69,20 +73,21 @@ func (m *model) stale(s sighting) bool {
 // commit applies a batch for queue, whose changes name the sightings in turn, and gives the result that is due.
 func (m *model) commit(queue transports.Queue, b *transports.Batch, sightings []sighting) (result transports.Result) {
 	var fresh []*modelled
+	var indexes []int
 	keys := map[string]transports.ID{}
 	duplicates := map[int]transports.ID{}
 	for _, a := range b.Appends {
 		for i, entry := range a.Entries {
-			k := a.DedupKeys[i]
+			k, index := a.DedupKeys[i], len(fresh)+len(duplicates)
 			if first := cmp.Or(m.dedup[k], keys[k]); k != "" && first != (transports.ID{}) {
-				duplicates[len(fresh)+len(duplicates)] = first
+				duplicates[index] = first
 				continue
 			}
-			keys[k], fresh = entry.ID, append(fresh, &modelled{Entry: entry})
+			keys[k], fresh, indexes = entry.ID, append(fresh, &modelled{Entry: entry}), append(indexes, index)
 		}
 	}
-	depth := len(m.messages) - len(m.with(transports.Dead))
-	if b.Admit && m.maxDepth > 0 && len(fresh) > 0 && int64(depth+len(fresh)) > m.maxDepth {
+	depth, added := len(m.messages)-len(m.with(transports.Dead)), m.depthAddedBy(fresh)
+	if b.Admit && m.maxDepth > 0 && added > 0 && int64(depth+added) > m.maxDepth {
 		return transports.Result{Full: queue, MaxDepth: m.maxDepth}
 	}
 	for i, s := range sightings {
@@ -98,11 +103,61 @@ func (m *model) commit(queue transports.Queue, b *transports.Batch, sightings []
 			m.settle(s.Outcome, c)
 		}
 	}
-	m.messages = append(m.messages, fresh...)
+	for i, x := range fresh {
+		holder := m.holder(x.UniqueKey)
+		if holder != nil && x.Conflict == transports.KeepOld {
+			duplicates[indexes[i]] = holder.ID
+			continue
+		}
+		if holder != nil && x.Conflict == transports.KeepNew {
+			if holder.holdsKey = false; !holder.started() {
+				m.replace(holder, slices.Contains(fresh, holder))
+				result.Replaced = append(result.Replaced, transports.Replacement{Queue: queue, Old: holder.ID, New: x.ID})
+			}
+		}
+		x.holdsKey = x.UniqueKey != "" && (holder == nil || !holder.holdsKey)
+		m.messages = append(m.messages, x)
+	}
 	for k, id := range keys {
 		m.dedup[k] = id
 	}
-	return transports.Result{Duplicates: duplicates}
+	result.Duplicates = duplicates
+	return result
+}
+
+func (m *model) replace(holder *modelled, fleeting bool) {
+	m.messages = slices.DeleteFunc(m.messages, func(x *modelled) bool { return x == holder })
+	if fleeting {
+		m.fleeting++
+	} else {
+		m.outcomes[transports.Remove]++
+	}
+}
+
+// holder gives the message that holds a unique key, or nil.
+func (m *model) holder(key string) *modelled {
+	for _, x := range m.messages {
+		if x.holdsKey && !x.dead && x.UniqueKey == key {
+			return x
+		}
+	}
+	return nil
+}
+
+// depthAddedBy leaves out the entries that their unique keys drop, and those that take another's place.
+func (m *model) depthAddedBy(fresh []*modelled) (added int) {
+	seen := map[string]bool{}
+	for _, x := range fresh {
+		if x.Conflict == transports.KeepBoth {
+			added++
+			continue
+		}
+		if holder := m.holder(x.UniqueKey); !seen[x.UniqueKey] && (holder == nil || x.Conflict == transports.KeepNew && holder.started()) {
+			added++
+		}
+		seen[x.UniqueKey] = true
+	}
+	return added
 }
 
 func (m *model) settle(outcome transports.Outcome, c transports.Change) {

@@ -18,15 +18,16 @@ var modelChecks = randomChecks(
 	mix{variety: 0.3, size: 3, tenants: true}, mix{variety: 0.6, size: 3, tenants: true},
 	mix{variety: 0.01, size: 16}, mix{variety: 0.05, size: 16}, mix{variety: 0.1, size: 20}, mix{variety: 0.03, size: 16, tenants: true},
 	mix{variety: 0.03, size: 16, groupSize: 3}, mix{variety: 0.05, size: 3, peers: 3}, mix{variety: 0.05, size: 8, peers: 3},
+	mix{variety: 0.04, size: 24, unique: true}, mix{variety: 0.04, size: 12, unique: true, tenants: true, peers: 1},
 )
 
 // mix is what a random walk is made of.
 type mix struct {
 	// variety is the chance that an entry has each unusual trait, and size the most entries in an append.
-	variety   float64
-	size      int
-	tenants   bool
-	groupSize int
+	variety         float64
+	size            int
+	tenants, unique bool
+	groupSize       int
 	// peers is how many other subscriptions get each append. They fall behind, and are worked off at the end.
 	peers int
 }
@@ -102,6 +103,8 @@ func (w *walk) takeStep() {
 		w.configure(transports.Settings{MaxDepth: &w.model.maxDepth})
 	}
 	s, m := w.stats(), &w.model
+	m.outcomes[transports.Remove] += min(max(s.Removed-m.outcomes[transports.Remove], 0), m.fleeting)
+	m.fleeting = 0
 	want := []int64{m.outcomes[transports.Ack], m.outcomes[transports.Expire], m.outcomes[transports.Remove], m.outcomes[transports.Bury]}
 	for status := transports.Ready; status <= transports.Dead; status++ {
 		want = append(want, int64(len(m.with(status))))
@@ -123,13 +126,30 @@ func (w *walk) commitSome(appends, settles bool) {
 	w.Equal(want.Full, got.Full, "step %d", w.step)
 	w.True(slices.Equal(want.Stale, got.Stale), "step %d: stale %v, and not %v", w.step, got.Stale, want.Stale)
 	if !want.Refused() {
-		w.True(maps.Equal(want.Duplicates, got.Duplicates), "step %d: duplicates %v, and not %v", w.step, got.Duplicates, want.Duplicates)
+		wants := []transports.Result{want}
 		for _, f := range w.followers {
-			f.model.commit(f.queue, &transports.Batch{Appends: b.Appends}, nil)
+			wants = append(wants, f.model.commit(f.queue, &transports.Batch{Appends: b.Appends}, nil))
 		}
+		w.compareConflicts(wants, got)
 	}
 	// Most stale sightings are forgotten, or hardly a batch would be accepted.
 	w.sightings = slices.DeleteFunc(w.sightings, func(s sighting) bool { return w.model.stale(s) && w.chance(0.8) })
+}
+
+// compareConflicts takes what is due in each queue. A duplicate is what all of them drop, and has the id from any.
+func (w *walk) compareConflicts(wants []transports.Result, got transports.Result) {
+	var replaced []transports.Replacement
+	dropped := slices.Collect(maps.Keys(wants[0].Duplicates))
+	for _, want := range wants {
+		replaced = append(replaced, want.Replaced...)
+		dropped = slices.DeleteFunc(dropped, func(i int) bool { return want.Duplicates[i] == transports.ID{} })
+	}
+	w.ElementsMatch(replaced, got.Replaced, "step %d: replaced", w.step)
+	w.ElementsMatch(dropped, slices.Collect(maps.Keys(got.Duplicates)), "step %d: duplicates", w.step)
+	for i, first := range got.Duplicates {
+		w.True(slices.ContainsFunc(wants, func(want transports.Result) bool { return want.Duplicates[i] == first }),
+			"step %d: entry %d is no duplicate of %v", w.step, i, first)
+	}
 }
 
 func (w *walk) randomAppend() []transports.Append {
@@ -159,6 +179,11 @@ func (w *walk) randomAppend() []transports.Append {
 		}
 		if w.tenants && w.chance(3*w.variety) {
 			entry.Tenant = pick(w, "", "x", "xy", "é")
+		}
+		if w.unique && keys[i] == "" && w.chance(2*w.variety) {
+			// As in the framework, no key is used both to keep the old and to keep the new.
+			kind := pick(w, transports.KeepOld, transports.KeepNew)
+			entry.UniqueKey, entry.Conflict = fmt.Sprint(kind, pick(w, 0, 0, 1+w.step/10)), pick(w, kind, kind, kind, transports.KeepBoth)
 		}
 		entries[i] = entry
 	}

@@ -146,7 +146,8 @@ func (w *walk) compareTenants() {
 
 func (w *walk) requireSame(want []*modelled, got []transports.Stored) {
 	describe := func(e *transports.Entry) string {
-		return fmt.Sprintf("%s %s priority %d key %q tenant %q state %q expires %d", e.Head, e.ID, e.Priority, e.Key, e.Tenant, e.State, e.Expires)
+		return fmt.Sprintf("%s %s priority %d key %q unique key %q tenant %q state %q expires %d",
+			e.Head, e.ID, e.Priority, e.Key, e.UniqueKey, e.Tenant, e.State, e.Expires)
 	}
 	var wantTexts, gotTexts []string
 	for _, m := range want {
