@@ -60,6 +60,13 @@ func (cm *Committer) Commit(ctx context.Context, c *Change) (transports.Result, 
 				continue
 			}
 		}
+		if errors.Is(err, ErrAwaitingSubscriptions) {
+			if !backoff.Pause(ctx) {
+				return result, fmt.Errorf("%w: %w", err, ctx.Err())
+			}
+			_, _ = p.reloadTables(ctx) // after a failure, the next round reads them again
+			continue
+		}
 		// Only reading a table fails this way while ctx lives, and then nothing was stored.
 		if !p.committing && transports.IsUnreachable(err) && backoff.Pause(ctx) {
 			continue

@@ -103,6 +103,9 @@ func (p *plan) route(ctx context.Context, o *Outgoing) error {
 	if err != nil {
 		return err
 	}
+	if table.Awaits(o.Target.Destination, p.commits.Lease) {
+		return ErrAwaitingSubscriptions
+	}
 	match := table.Match(o.Target.Destination)
 	var fields *codec.JMSFields
 	if match.Selective() {
