@@ -97,6 +97,7 @@ type Forwarder struct {
 	name, holder string
 	markers      map[transports.Shard]*commit.Marker
 	routes       commit.RouteWatch
+	windows      topicWindows
 }
 
 // Forwarder gives one for the source of this name, which must be the same in every process and after a restart.
@@ -110,7 +111,7 @@ func (a *App) Forwarder(source string) (*Forwarder, error) {
 		return nil, ErrClosed
 	}
 	sum := sha256.Sum256([]byte(source))
-	return &Forwarder{app: a, name: fmt.Sprintf("marker/%x", sum[:16]), holder: a.client.NewOwner(), markers: map[transports.Shard]*commit.Marker{}}, nil
+	return &Forwarder{app: a, name: fmt.Sprintf("marker/%x", sum[:16]), holder: a.client.NewOwner(), markers: map[transports.Shard]*commit.Marker{}, windows: topicWindows{}}, nil
 }
 
 // Exact reports whether the store keeps turns and marks, as Redis and SQLite do. On a broker every Claim succeeds,
@@ -170,11 +171,15 @@ func (f *Forwarder) Forward(ctx context.Context, parcels []Parcel) []error {
 		}
 		byMarker[marker] = append(byMarker[marker], m)
 	}
+	f.windows.holdBack(parcels, marked, f.markerOf)
 	for marker, its := range byMarker {
 		marker.Forward(ctx, its)
 	}
 	for i := range marked {
 		errs[i] = marked[i].Err
+	}
+	if !f.Exact() {
+		f.windows.adjust(parcels, errs)
 	}
 	return errs
 }

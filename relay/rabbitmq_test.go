@@ -3,6 +3,7 @@ package relay_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"log/slog"
 	"path/filepath"
 	"strings"
@@ -66,6 +67,48 @@ func TestOnRabbitMQ(t *testing.T) {
 		}
 		start(t, openApp(t, url), redis.App().App, jobsRoute)
 		requireOnceInOrder(t, redis.Client(), n, keys)
+	})
+
+	t.Run("a full subscription does not have whole batches repeated to the others", func(t *testing.T) {
+		const n, room = 100, 20
+		topic, from, into := message.Topic("fanned"), newSource(t).App(), openApp(t, rabbit.URL())
+		connection, err := amqp.Dial(rabbit.URL())
+		require.NoError(t, err)
+		defer connection.Close()
+		channel, err := connection.Channel()
+		require.NoError(t, err)
+		require.NoError(t, channel.ExchangeDeclare("fanned", "fanout", true, false, false, false, nil))
+		for queue, limits := range map[string]amqp.Table{"fanned@full": {"x-max-length": room, "x-overflow": "reject-publish"}, "fanned@healthy": nil} {
+			_, err := channel.QueueDeclare(queue, true, false, false, false, limits)
+			require.NoError(t, errors.Join(err, channel.QueueBind(queue, "", "fanned", false, nil)))
+		}
+		forwarder, err := into.Forwarder("test")
+		require.NoError(t, err)
+		var parcels []framework.Parcel
+		for _, m := range numbered(n, 1) {
+			p, err := into.EncodeCopy(t.Context(), from.Store(), topic, m)
+			require.NoError(t, err)
+			p.Mark = p.ID
+			parcels = append(parcels, p)
+		}
+		depth := func() int {
+			q, err := channel.QueueDeclarePassive("fanned@healthy", true, false, false, false, nil)
+			require.NoError(t, err)
+			return q.Messages
+		}
+		const tries = 10
+		for range tries {
+			require.ErrorIs(t, errors.Join(forwarder.Forward(t.Context(), parcels)...), framework.ErrFull)
+		}
+		require.LessOrEqual(t, depth(), n+tries)
+
+		_, err = channel.QueueDelete("fanned@full", false, false, false)
+		require.NoError(t, err)
+		for range tries {
+			err = errors.Join(forwarder.Forward(t.Context(), parcels)...)
+		}
+		require.NoError(t, err)
+		require.Len(t, forwarder.Marks(), n)
 	})
 
 	publishAlike := func(t *testing.T, app *framework.App, queue, id string, bodies ...string) {
