@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -205,6 +206,24 @@ func TestExpiredMessagesAreNeitherCountedNorDeletedByReading(t *testing.T) {
 		}, apptest.Lease+brief, brief)
 		require.NoError(t, tail.Close())
 		counted(t, 1)(reader.Admin().Move(t.Context(), resultsQ, jobsQ, framework.Bulk{}))
+	})
+}
+
+func TestExpiredMessagesAmongOthersOfALargeBatchAreNotCountedAsWaiting(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		const size = 12_800
+		for _, oneIn := range []int{2, 512} {
+			q := framework.Target{Destination: message.Queue("one-in-" + strconv.Itoa(oneIn))}
+			sender, batch := s.App(), slices.Repeat([]*message.Message{{}}, size)
+			sender.Link.Ahead.Store(int64(-time.Hour)) // so that it plans no sweep
+			for i := 0; i < size; i += oneIn {
+				batch[i] = &message.Message{ExpiresAt: time.Now().Add(-time.Minute)}
+			}
+			sender.PutAll(q.Destination, batch...)
+			sender.Stop()
+			expired := int64(size / oneIn)
+			assert.Equal(t, counts{Waiting: size - expired, Expired: expired}, s.App().Counts(q))
+		}
 	})
 }
 

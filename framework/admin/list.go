@@ -136,10 +136,12 @@ func (ad *Admin) discountExpired(ctx context.Context, q Target, s *transports.St
 		}
 		discount(m.Status, 1)
 	}
-	if rest := s.PastExpiry - catalogue.PageSize; len(page) == catalogue.PageSize {
-		for _, status := range slices.SortedFunc(maps.Keys(counts), func(x, y transports.Status) int { return cmp.Compare(*counts[y], *counts[x]) }) {
-			rest -= discount(status, max(rest, 0))
-		}
+	rest := s.PastExpiry - int64(len(page))
+	if len(page) < catalogue.PageSize { // it has all but those that run, unless the store cut its search short
+		rest -= s.Running
+	}
+	for _, status := range slices.SortedFunc(maps.Keys(counts), func(x, y transports.Status) int { return cmp.Compare(*counts[y], *counts[x]) }) {
+		rest -= discount(status, max(rest, 0))
 	}
 	if s.Ready == 0 {
 		s.OldestReady = 0
