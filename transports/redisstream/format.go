@@ -20,6 +20,8 @@ const (
 	oldWorkerReturns, lapsedMemberReturns = 10 * time.Minute, 24 * time.Hour
 	// offerPeriod is the least time between two looks for such workers.
 	offerPeriod = 10 * time.Second
+	// In format 1, removing a message from behind others of its key searches their lane. This many are worth format 2.
+	manyBehindKeys = 64
 )
 
 func (t *Transport) checkFormat(stored string) error {
@@ -63,7 +65,15 @@ func gainsFromFormat2(b *transports.Batch) bool {
 			return true
 		}
 	}
-	return false
+	behindKeys := 0
+	for i := range b.Settles {
+		for _, c := range b.Settles[i].Changes {
+			if m := c.Message; m.Key != "" && (m.Status == transports.Blocked || m.Status == transports.Delayed) {
+				behindKeys++
+			}
+		}
+	}
+	return behindKeys >= manyBehindKeys
 }
 
 func (t *Transport) hasOldWorkers(ctx context.Context) (bool, error) {

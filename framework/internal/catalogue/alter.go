@@ -18,10 +18,6 @@ import (
 	"github.com/onmessage/onmessage/transports"
 )
 
-// On Redis, a step that removes manyBehindKeys blocked messages asks for format 2. In format 1, each removal there
-// searches its key's lane.
-const manyBehindKeys = PageSize / 4
-
 // Alteration is a change to messages by someone who does not hold them.
 type Alteration struct {
 	Queue   transports.Queue
@@ -39,11 +35,6 @@ type Alteration struct {
 func (cat *Catalogue) Alter(ctx context.Context, alt Alteration, messages []*transports.Stored) (altered int, err error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
-	}
-	if behind := slices.DeleteFunc(slices.Clone(messages), func(m *transports.Stored) bool {
-		return m.Key == "" || m.Status == transports.Ready || m.Status == transports.Dead
-	}); len(behind) >= manyBehindKeys && cat.About.System == "redis" {
-		_ = cat.RaiseFormat(ctx) // without it they go all the same, only more slowly
 	}
 	if alt.Into != (transports.Queue{}) {
 		if err := groups.FollowSteps(ctx, cat.Commits, messages, alt.Queue, alt.Into); err != nil {

@@ -47,6 +47,18 @@ func TestAPurgeRaisesTheFormatOnlyOnRedis(t *testing.T) {
 	})
 }
 
+func TestNothingThatIsOnlyForSpeedRaisesTheFormatWithPacksOff(t *testing.T) {
+	t.Parallel()
+	s := onRedis(t)
+	s.url += "?packs=off"
+	s.admin = apptest.At(t, s.url).Client
+	sender := s.start(current)
+	s.thinOutAKey(sender)
+	sender.send(jobs, make([]job, 100)...)
+	sender.send(jobs, job{Lifetime: time.Hour})
+	assert.Equal(t, "1", s.format())
+}
+
 func TestTheFormatStaysWhileTheReleasedWorkerIsLive(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s *site) {
 		worker := s.start(released, onNews)
@@ -138,6 +150,7 @@ func TestTheReleasedSendersSweepStrandsNoKeyInARaisedFormat(t *testing.T) {
 	}
 	sender.send(jobs, keyed...)
 	purger := apptest.At(t, s.url).App()
+	purger.Put(message.Queue("other"), &message.Message{Tenant: "t"}) // which raises the format at once
 	_, err := purger.Admin().Purge(t.Context(), jobsQ, framework.Selection{Selector: "odd = TRUE"}, framework.Bulk{})
 	require.NoError(t, err)
 	purger.Stop()
