@@ -24,8 +24,8 @@ var (
 	ErrNoTurn = commit.ErrNoTurn
 	// ErrNotTried marks a parcel that was left, so as not to overtake one that failed.
 	ErrNotTried = commit.ErrNotTried
-	// ErrAwaitingSubscriptions marks a parcel for a topic, for one lease after Redis turns out to have no subscriptions
-	// for its first segment, or to lack one that it had. If Redis has lost them, workers declare them again in that time.
+	// ErrAwaitingSubscriptions marks a parcel for a topic, for up to one lease after Redis turns out to have no subscriptions
+	// for its first segment, or to have lost one. Workers declare them again in that time.
 	// A Send fails with it if its context ends while it waits for a subscription that the store has lost.
 	ErrAwaitingSubscriptions = commit.ErrAwaitingSubscriptions
 	// ErrDamaged marks a parcel whose Data is not what Encode gave.

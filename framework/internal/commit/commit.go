@@ -61,6 +61,7 @@ func (cm *Committer) Commit(ctx context.Context, c *Change) (transports.Result, 
 			}
 		}
 		if errors.Is(err, ErrAwaitingSubscriptions) {
+			cm.Warnings.Trouble("a send to a topic must wait", "error", err)
 			if !backoff.Pause(ctx) {
 				return result, fmt.Errorf("%w: %w", err, ctx.Err())
 			}

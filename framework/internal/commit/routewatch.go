@@ -4,29 +4,26 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/onmessage/onmessage/framework/internal/routing"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
 )
 
-// ErrAwaitingSubscriptions is the outcome of a message for a topic whose subscriptions Redis may have lost.
-var ErrAwaitingSubscriptions = errors.New("the topic has no subscriptions, or fewer than before; waiting one lease, in case the store has lost them")
+// ErrAwaitingSubscriptions is the outcome of a message for a topic whose subscriptions the store may have lost.
+var ErrAwaitingSubscriptions = errors.New("the topic has no subscriptions, or fewer than before; waiting up to one lease, in case the store has lost them")
 
-// RouteWatch keeps a forwarder from emptying its source into a Redis that has lost subscriptions, which would miss
-// those messages. Live workers declare them again within a lease. The zero value is ready.
+// RouteWatch keeps a forwarder from emptying its source into a store that has lost subscriptions, which would miss
+// those messages. Live workers declare them again within a lease. Unlike a sender, a forwarder can afford to wait
+// for a table that is missing, even if it never saw that table. The zero value is ready.
 type RouteWatch struct {
 	tables map[transports.Shard]*watchedTable
 }
 
 type watchedTable struct {
-	last *routing.Table
-	// read says that the table has been read in this turn.
-	read      bool
-	waitUntil time.Time
+	// read says that the table has been read in this turn, and missing that the store then had none.
+	read, missing bool
+	waitUntil     time.Time
 }
 
 // Doubt has the routing tables read again.
@@ -36,8 +33,8 @@ func (w *RouteWatch) Doubt() {
 	}
 }
 
-// Check says why a message for this destination must wait, if it must. It waits the whole lease, since the first
-// worker to come back need not be the only one.
+// Check says why a message for this destination must wait, if it must. For a missing table it waits the whole lease,
+// since the first worker to come back need not be the only one.
 func (w *RouteWatch) Check(ctx context.Context, cm *Committer, to message.Destination) error {
 	if !to.IsTopic() || cm.About.System != "redis" || !cm.KeepsMarkers() {
 		return nil
@@ -59,29 +56,12 @@ func (w *RouteWatch) Check(ctx context.Context, cm *Committer, to message.Destin
 	if err != nil {
 		return err
 	}
-	if table != t.last && mayHaveLost(t.last, table) {
+	missing := table.Guard.Version == ""
+	if missing && !t.missing {
 		t.waitUntil = time.Now().Add(cm.Lease)
 	}
-	if t.last = table; time.Now().Before(t.waitUntil) {
+	if t.missing = missing; time.Now().Before(t.waitUntil) || table.Awaits(to, cm.Lease) {
 		return ErrAwaitingSubscriptions
 	}
 	return nil
-}
-
-// mayHaveLost compares a table with the one seen before it, if any. A subscription that was deleted looks the same
-// as one that is lost.
-func mayHaveLost(before, now *routing.Table) bool {
-	if now.Guard.Version == "" {
-		return before == nil || before.Guard.Version != ""
-	}
-	if before == nil {
-		return false
-	}
-	present := make(map[transports.Queue]bool, len(now.Routes))
-	for _, route := range now.Routes {
-		present[route.Queue()] = true
-	}
-	return slices.ContainsFunc(before.Routes, func(route routing.Route) bool {
-		return !present[route.Queue()] && !strings.HasPrefix(route.Subscription, routing.NonDurablePrefix)
-	})
 }
