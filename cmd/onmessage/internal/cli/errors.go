@@ -11,6 +11,7 @@ import (
 
 	"github.com/onmessage/onmessage/cmd/onmessage/internal/cli/display"
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/transports"
 )
 
 const (
@@ -55,7 +56,9 @@ func (c *cli) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	}
 	text := strings.TrimSpace(err.Error())
 	if ctx.Err() != nil {
-		text = strings.ReplaceAll(text, context.Canceled.Error(), "interrupted")
+		// A store that was cut short in a call cannot tell that from an outage.
+		cancelled := context.Canceled.Error()
+		text = strings.NewReplacer(transports.ErrUnreachable.Error()+": "+cancelled, "interrupted", cancelled, "interrupted").Replace(text)
 	}
 	c.notef("onmessage: %s", text)
 	if missing, ok := errors.AsType[*framework.NotFoundError](err); ok {

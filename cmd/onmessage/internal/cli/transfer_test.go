@@ -1,13 +1,17 @@
 package cli_test
 
 import (
+	"context"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/onmessage/onmessage/internal/testrig/testserver"
 )
 
 func (s store) another() store { return store{s.T, "sqlite:" + filepath.Join(s.TempDir(), "other.db")} }
@@ -75,6 +79,25 @@ func TestAnExportedFileIsPrivateWholeAndReplacesNothing(t *testing.T) {
 		require.Equal(t, os.FileMode(0o600), info.Mode())
 		require.Equal(t, "imported 1 queue and 1 message", s.another().ok("import", filepath.Join(dir, file.Name())))
 	}
+}
+
+// interrupter ends a command at its first output.
+type interrupter context.CancelFunc
+
+func (interrupt interrupter) Write(p []byte) (int, error) {
+	interrupt()
+	return len(p), nil
+}
+
+func TestAnInterruptedExportIsNotCalledAnOutage(t *testing.T) {
+	s := store{t, testserver.StartRedis(t).URL()}
+	s.sendLines("orders", slices.Repeat([]string{strings.Repeat("x", 1000)}, 20_000))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var stderr output
+	require.Equal(t, 1, s.call(ctx, nil, interrupter(cancel), &stderr, "export"))
+	require.Contains(t, stderr.String(), "interrupted")
+	require.NotContains(t, stderr.String(), "unreachable")
 }
 
 func TestAnInterruptEndsAnImportThatWaitsForInput(t *testing.T) {
