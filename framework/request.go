@@ -77,6 +77,8 @@ func (a *App) sendRequest(ctx context.Context, to message.Destination, m *messag
 	forget = a.consumers.ExpectReply(answer, o.ID(), m.CorrelationID)
 	if err = a.deliver(ctx, r); err == nil && o.FirstID != (transports.ID{}) {
 		err = fmt.Errorf("%w by message %v, so it was dropped and will get no reply", ErrRepeatedRequest, o.FirstID)
+	} else if err == nil && o.Unrouted {
+		err = fmt.Errorf("%w: no subscription matches the request, so it was dropped", ErrNotFound)
 	}
 	return forget, err
 }

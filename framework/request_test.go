@@ -86,6 +86,14 @@ func TestARequestExpiresWithItsDeadline(t *testing.T) {
 	})
 }
 
+func TestARequestThatNoSubscriptionMatchesFailsAtOnce(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		_, err := s.App().Request(apptest.Context(t), news, message.Text("anyone?"))
+		require.ErrorIs(t, err, framework.ErrNotFound)
+		require.ErrorContains(t, err, "no subscription matches")
+	})
+}
+
 func TestALateReplyIsDroppedAndReachesNoLaterRequest(t *testing.T) {
 	apptest.Each(t, func(t *testing.T, s *store) {
 		in, gate, caller := newInbox(), apptest.NewGate(t), s.App()

@@ -57,6 +57,7 @@ func TestARequestGetsItsReplyOrWhyNot(t *testing.T) {
 			{ask, "hello", "Idempotency-Key: k", http.StatusConflict, "no reply", "no"},
 			{ask, "fail", "Message-Type: t", http.StatusBadGateway, "out of stock", "yes"},
 			{"/v1/requests/queues/unworked?timeout=1s", "x", "Message-Type: t", http.StatusGatewayTimeout, "within 1s", "yes"},
+			{"/v1/requests/topics/unheard", "x", "Message-Type: t", http.StatusNotFound, "no subscription", "no"},
 			{ask, "x", "Message-Reply-To: q", http.StatusBadRequest, "Message-Reply-To", "no"},
 			{ask, "x", "Message-Delay: 1m", http.StatusBadRequest, "before it is delivered", "no"},
 			{ask, "x", `Message-Tenant: "\n"`, http.StatusBadRequest, "Tenant", "no"},

@@ -193,6 +193,7 @@ paths:
         "200": {$ref: "#/components/responses/Reply"}
         "502": {$ref: "#/components/responses/DeadLetter"}
         "504": {$ref: "#/components/responses/NoReply"}
+        "404": {$ref: "#/components/responses/Unheard"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/Full"}
         "503": {$ref: "#/components/responses/Away"}
@@ -368,6 +369,9 @@ components:
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Unknown:
       description: It was never sent, or is gone.
+      content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+    Unheard:
+      description: No subscription matches it, so it was dropped.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Problem:
       description: Any other failure.
