@@ -5,9 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
+	"github.com/onmessage/onmessage/internal/wait"
 	"github.com/onmessage/onmessage/transports"
 )
+
+// maxLatest bounds how many earlier commits one has Redis look for, or the cost of each would grow with the senders.
+const maxLatest = 16
 
 var errTailInDoubt = errors.New("the latest sends are being checked")
 
@@ -27,8 +32,10 @@ func (t *Transport) keptCallFor(ctx context.Context, b *transports.Batch) *keptC
 	}
 	k := &keptCall{t: t}
 	// A restore leaves the tokens that are behind as they are, so that a send already on its way cannot overtake it.
-	k.tail, k.commit.token = t.tails.take(t, t.homeOf(b), ctx.Value(restoring{}) != nil)
+	origin, restores := ctx.Value(restoring{}).(string)
+	k.tail, k.commit.token = t.tails.take(t, t.homeOf(b), restores)
 	k.commit.number = t.tokens.nextNumber()
+	k.commit.origin = cmp.Or(origin, k.commit.number)
 	return k
 }
 
@@ -50,9 +57,15 @@ func (k *keptCall) before(ctx context.Context) error {
 		all.mu.Lock()
 		checked, expected := k.tail.checked, k.commit.token.expected
 		// Redis can come back between two calls with no error, and without only what other tokens have done.
-		if n := len(k.tail.commits); n > 0 && k.tail.commits[n-1].token != k.commit.token {
-			expected += " " + k.tail.commits[n-1].number + " " + k.tail.commits[n-1].token.key
+		// Of commits that were under way together, any may be the last that it ran.
+		for _, c := range slices.Backward(k.tail.commits[max(len(k.tail.commits)-maxLatest, 0):]) {
+			if c.at < k.tail.lastBegan {
+				break
+			} else if c.token != k.commit.token {
+				expected += " " + c.number + " " + c.token.key
+			}
 		}
+		k.commit.began = wait.Monotonic()
 		all.mu.Unlock()
 		if checked == nil || ctx.Value(restoring{}) != nil {
 			k.numbers = k.commit.number + expected

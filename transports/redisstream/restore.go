@@ -25,6 +25,7 @@ const (
 )
 
 // restoring marks the context of a commit that restores, and so must not wait for the check that it is part of.
+// Its value is the commit's origin.
 type restoring struct{}
 
 // doubt asks for a tail to be checked before anything is added to it. It gives a channel that is closed after
@@ -42,7 +43,7 @@ func (all *tails) doubt(l *tail) chan struct{} {
 
 // keep checks a tail, and restores what Redis has lost of it, until it is empty.
 func (t *Transport) keep(l *tail) {
-	ctx, all := context.WithValue(t.life, restoring{}, true), &t.tails
+	ctx, all := context.WithValue(t.life, restoring{}, ""), &t.tails
 	var lost []keptCommit
 	var backoff wait.Backoff
 	for more := wait.Sleep(ctx, tailCheckPeriod, l.wake); more; {
@@ -50,7 +51,8 @@ func (t *Transport) keep(l *tail) {
 		doubts, began := l.doubts, wait.Monotonic()
 		all.mu.Unlock()
 		newlyLost, err := t.findLost(ctx, l)
-		if lost = append(newlyLost, lost...); err == nil && len(lost) > 0 {
+		if lost = append(lost, newlyLost...); err == nil && len(lost) > 0 {
+			slices.SortFunc(lost, func(x, y keptCommit) int { return cmp.Compare(x.origin, y.origin) })
 			lost, err = t.restore(ctx, lost)
 		}
 		if err != nil {
@@ -186,6 +188,7 @@ func (t *Transport) restore(ctx context.Context, lost []keptCommit) (left []kept
 		var b *transports.Batch
 		var result transports.Result
 		b, n = nextToRestore(lost)
+		ctx := context.WithValue(ctx, restoring{}, lost[0].origin)
 		if result, err = t.Commit(ctx, b); result.GuardFailed { // its records have been written since, and those stay
 			b.Guards, b.Puts = nil, nil
 			_, err = t.Commit(ctx, b)

@@ -40,6 +40,8 @@ type tail struct {
 	shard   transports.Shard
 	commits []keptCommit
 	bytes   int
+	// lastBegan is the latest began of its commits. Redis ran that one after all that were kept by then.
+	lastBegan time.Duration
 	// tokens are apart from those of other commits, which would overwrite their numbers unchecked.
 	tokens, free []*tailToken
 	keeping      bool
@@ -62,7 +64,10 @@ type tailToken struct {
 type keptCommit struct {
 	token  *tailToken
 	number string
-	at     time.Duration
+	// origin is the number that it had before any restore, and gives the order of restoring.
+	origin string
+	// began is when its last try set out, and at when it was kept.
+	began, at time.Duration
 	// server names the last run of the server that had it, to tell a flush from a loss.
 	server  string
 	appends []byte
@@ -106,7 +111,7 @@ func (all *tails) put(t *Transport, l *tail, commit keptCommit) {
 		return
 	}
 	commit.at, commit.token.expected = wait.Monotonic(), commit.number
-	l.commits = append(l.commits, commit)
+	l.commits, l.lastBegan = append(l.commits, commit), max(l.lastBegan, commit.began)
 	all.grow(l, commit.size())
 	for all.bytes > tailBytes {
 		largest := l

@@ -1,12 +1,13 @@
 -- The start of the commit script. ARGV[1] is the caller's token key, and ARGV[2] the number of this call.
 -- For a send that its caller keeps, the number of the token's last such call follows, and then the number and token
--- of the caller's latest such call, if that had another token. Redis must still have both. See tail.go.
+-- of each of the caller's latest such calls that had another token. Redis must still have them all. See tail.go.
 local number, expected = ARGV[2]:sub(1, 12), ARGV[2]:sub(13)
 local latestLost = false
 if #expected > 12 then
-  local latest, latestToken
-  expected, latest, latestToken = expected:match('(%x+) (%x+) (.+)')
-  latestLost = (redis.call('GET', latestToken) or '0') < latest
+  for latest, latestToken in expected:gmatch(' (%x+) (%S+)') do
+    latestLost = latestLost or (redis.call('GET', latestToken) or '0') < latest
+  end
+  expected = expected:match('%x+')
 end
 local tokenAge = expected == '' and '120000' or '86400000' -- a kept send's token must outlast an outage
 
