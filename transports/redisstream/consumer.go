@@ -13,6 +13,9 @@ import (
 	"github.com/onmessage/onmessage/transports"
 )
 
+// leaveTime is how long a join that has failed half way takes to undo itself, at most.
+const leaveTime = time.Second
+
 const priorities = message.MaxPriority - message.MinPriority + 1
 
 type consumer struct {
@@ -52,6 +55,11 @@ type scanPlace struct {
 func (t *Transport) Join(ctx context.Context, m transports.Member) (transports.Consumer, error) {
 	r, err := t.declare(ctx, m.Queue, transports.Settings{}, m)
 	if err != nil {
+		if r.len() > 0 { // it has joined, and only the step after that failed
+			ctx, cancel := context.WithTimeout(t.life, leaveTime)
+			defer cancel()
+			_, _ = t.run(ctx, leaveScript, t.keys.queue(m.Queue), m.Owner) // or else its lease ends it
+		}
 		return nil, err
 	}
 	c := &consumer{t: t, queueKeys: t.keys.keysOf(m.Queue), member: m, epoch: r.at(1).text(), wake: wait.NewSignal()}

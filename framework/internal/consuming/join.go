@@ -74,6 +74,11 @@ func (s *Source) join(ctx context.Context) error {
 		_ = previous.consumer.Close(ctx) // it is no member any more; this frees what is local
 		s.refetch.Raise()
 	}
+	if s.closed.Load() { // its close may have left only the previous membership
+		ctx, cancel := context.WithTimeout(en.Storing.Ctx, StopGrace)
+		defer cancel()
+		return t.consumer.Close(ctx)
+	}
 	return nil
 }
 
