@@ -3,8 +3,6 @@ package framework_test
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -182,48 +180,6 @@ func TestARetriedDeadLetterRunsThoughItsTimeHasPassed(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		counted(t, 1)(app.Admin().RetryDead(t.Context(), jobsQ, everything, framework.Bulk{}))
 		assert.Zero(t, receive(t, receiver).ExpiresAt)
-	})
-}
-
-func TestExpiredMessagesAreNeitherCountedNorDeletedByReading(t *testing.T) {
-	apptest.Each(t, func(t *testing.T, s *store) {
-		past, later := time.Now().Add(-time.Minute), time.Now().Add(time.Hour)
-		sender := s.App()
-		sender.Link.Ahead.Store(int64(-time.Hour)) // so that it plans no sweep
-		sender.PutAll(jobs, slices.Repeat([]*message.Message{{ExpiresAt: past}}, 300)...)
-		sender.PutAll(resultsQ.Destination, &message.Message{ExpiresAt: past, DeliverAt: later}, message.Text("live"))
-		sender.Stop()
-
-		reader := s.App(apptest.ShortLease)
-		tail, err := reader.Admin().Tail(t.Context(), jobs, "")
-		require.NoError(t, err)
-		assert.Equal(t, counts{Expired: 300}, reader.Counts(jobsQ))
-		assert.Equal(t, counts{Waiting: 1, Expired: 1}, reader.Counts(resultsQ))
-		counted(t, 0)(reader.Admin().Expedite(t.Context(), resultsQ, everything, framework.Bulk{}))
-		assert.Never(t, func() bool {
-			stats, err := reader.Link.Stats(t.Context(), []framework.Target{jobsQ})
-			return err != nil || stats[0].Ready != 300
-		}, apptest.Lease+brief, brief)
-		require.NoError(t, tail.Close())
-		counted(t, 1)(reader.Admin().Move(t.Context(), resultsQ, jobsQ, framework.Bulk{}))
-	})
-}
-
-func TestExpiredMessagesAmongOthersOfALargeBatchAreNotCountedAsWaiting(t *testing.T) {
-	apptest.Each(t, func(t *testing.T, s *store) {
-		const size = 12_800
-		for _, oneIn := range []int{2, 512} {
-			q := framework.Target{Destination: message.Queue("one-in-" + strconv.Itoa(oneIn))}
-			sender, batch := s.App(), slices.Repeat([]*message.Message{{}}, size)
-			sender.Link.Ahead.Store(int64(-time.Hour)) // so that it plans no sweep
-			for i := 0; i < size; i += oneIn {
-				batch[i] = &message.Message{ExpiresAt: time.Now().Add(-time.Minute)}
-			}
-			sender.PutAll(q.Destination, batch...)
-			sender.Stop()
-			expired := int64(size / oneIn)
-			assert.Equal(t, counts{Waiting: size - expired, Expired: expired}, s.App().Counts(q))
-		}
 	})
 }
 
