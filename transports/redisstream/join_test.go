@@ -2,6 +2,7 @@ package redisstream_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -18,7 +19,7 @@ func TestAJoinThatIsCancelledAsItMakesItsQueueLeavesNoMember(t *testing.T) {
 	defer cancel()
 	joined := false
 	k.onCommand.Store(new(func(ctx context.Context, cmd redis.Cmder) {
-		if carries("the-owner")(ctx, cmd) {
+		if slices.Contains(cmd.Args(), any("the-owner")) {
 			joined = true
 		} else if joined && cmd.Name() == "evalsha" {
 			cancel()
