@@ -23,7 +23,7 @@ type record struct {
 }
 
 // recordOptions have null leave a field's default as it is.
-var recordOptions = json.JoinOptions(json.RejectUnknownMembers(true), jsonv1.MergeWithLegacySemantics(true), jsonmessage.AssumeUTC)
+var recordOptions = json.JoinOptions(json.RejectUnknownMembers(true), jsonv1.MergeWithLegacySemantics(true), jsonmessage.AssumeUTC())
 
 // readRecord takes what h has as the defaults.
 func readRecord(h *input.Headers, dec *jsontext.Decoder) (body []byte, err error) {

@@ -23,7 +23,10 @@ type Time struct{ time.Time }
 func (t *Time) UnmarshalJSONFrom(dec *jsontext.Decoder) error { return t.read(dec, nil) }
 
 // AssumeUTC has a decoder take a Time with no zone too, as an HTTP header does.
-var AssumeUTC = json.WithUnmarshalers(json.UnmarshalFromFunc(func(dec *jsontext.Decoder, t *Time) error { return t.read(dec, time.UTC) }))
+// As a variable, it would link the whole decoder into every worker.
+func AssumeUTC() json.Options {
+	return json.WithUnmarshalers(json.UnmarshalFromFunc(func(dec *jsontext.Decoder, t *Time) error { return t.read(dec, time.UTC) }))
+}
 
 func (t *Time) read(dec *jsontext.Decoder, assumed *time.Location) error {
 	var written Text
