@@ -13,10 +13,16 @@ import (
 const echo = time.Second
 
 // Stops gives the first SIGTERM or SIGINT, which asks for a drain, and then the first that is not its echo, which asks
-// for the end at once. The signals stay caught for as long as the process lives.
-func Stops() (drain, quit <-chan os.Signal) {
+// for the end at once. The signals stay caught for as long as the process lives. Each of also counts like those
+// two, unless the process was started to ignore it, as nohup does with SIGHUP.
+func Stops(also ...os.Signal) (drain, quit <-chan os.Signal) {
 	received, first, second := make(chan os.Signal, 2), make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(received, syscall.SIGTERM, os.Interrupt)
+	for _, s := range also {
+		if !signal.Ignored(s) {
+			signal.Notify(received, s)
+		}
+	}
 	go func() {
 		first <- <-received
 		began := time.Now()

@@ -18,7 +18,7 @@ func (c *cli) purgeCommand() *cobra.Command {
 		Long: `Remove waiting and delayed messages for good. Running messages and dead letters
 stay. A topic with no --subscription stands for all of its subscriptions.`,
 		Example: `  onmessage purge orders
-  onmessage purge orders --selector "tenant = 'test'" --dry-run`,
+  onmessage purge orders --selector "Tenant = 'test'" --dry-run`,
 		Args: takes("DEST"),
 	}
 	var picked framework.Selection

@@ -11,6 +11,7 @@ import (
 	"github.com/onmessage/onmessage/cmd/onmessage/internal/cli/display"
 	"github.com/onmessage/onmessage/framework"
 	"github.com/onmessage/onmessage/internal/report"
+	"github.com/onmessage/onmessage/transports"
 )
 
 func (c *cli) cancelCommand() *cobra.Command {
@@ -35,17 +36,24 @@ nor Else follows.`,
 		if err != nil {
 			return err
 		}
-		return c.withAdmin(ctx, func(admin *framework.Admin) (failed error) {
-			for _, id := range ids {
-				err := c.cancel(ctx, admin, id, *abort)
-				if failed = errors.Join(failed, err); err != nil && ctx.Err() != nil {
-					break
-				}
-			}
-			return failed
-		})
+		return c.withAdmin(ctx, func(admin *framework.Admin) error { return c.cancelEach(ctx, admin, ids, *abort) })
 	})
 	return cmd
+}
+
+// cancelEach goes on past an id that fails, but not past an interrupt or an outage, which would fail all the rest.
+func (c *cli) cancelEach(ctx context.Context, admin *framework.Admin, ids []string, abort bool) error {
+	var failures []error
+	for i, id := range ids {
+		err := c.cancel(ctx, admin, id, abort)
+		failures = append(failures, err)
+		cutOff := err != nil && ctx.Err() != nil || transports.IsUnreachable(err) || errors.Is(err, framework.ErrUnconfirmed)
+		if rest := ids[i+1:]; cutOff && len(rest) > 0 {
+			failures = append(failures, fmt.Errorf("not tried: %s, from %s on", display.Count(len(rest), "id"), rest[0]))
+			break
+		}
+	}
+	return errors.Join(failures...)
 }
 
 func (c *cli) cancel(ctx context.Context, admin *framework.Admin, id string, abort bool) error {

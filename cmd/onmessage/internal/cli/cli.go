@@ -36,7 +36,7 @@ func Main() int {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	drain, quit := signals.Stops()
+	drain, quit := signals.Stops(syscall.SIGHUP) // a command whose terminal is closed must still clean up
 	go func() {
 		<-drain
 		stop()
@@ -56,7 +56,7 @@ func startsPrograms(args []string) bool {
 // Run runs one command line until it is done or ctx ends, and gives its exit status.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	c := &cli{stdin: stdin, stdout: display.NewStream(stdout), stderr: display.NewStream(stderr)}
-	c.out = bufio.NewWriterSize(c.stdout, 64<<10)
+	c.out = bufio.NewWriterSize(interruptibleWriter{ctx, c.stdout}, 64<<10)
 	root := c.root()
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(c.out)

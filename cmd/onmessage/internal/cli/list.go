@@ -33,7 +33,8 @@ worst and largest first. With DEST, so do the tenants with the most messages.`,
 		ValidArgsFunction: c.completeDestinations(1),
 	}
 	interval, only := time.Second, scope{tenants: shownTenants}
-	subscription := cmd.Flags().StringP("subscription", "s", "", "one subscription of the topic, by `NAME`")
+	var subscription string
+	cmd.Flags().VarP(parsed[string]{&subscription, notBlank}, "subscription", "s", "one subscription of the topic, by `NAME`")
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep showing it, with rates")
 	retentions := cmd.Flags().Bool("retentions", false, "show only the topics that retain their messages")
 	flag(cmd, &interval, "interval", input.Positive(input.Duration), "the `DURATION` between readings of --watch")
@@ -42,11 +43,11 @@ worst and largest first. With DEST, so do the tenants with the most messages.`,
 	cmd.RunE = c.action(func(ctx context.Context, args []string) (err error) {
 		open := c.listing
 		if len(args) > 0 {
-			if only.Target, err = parseTarget(args[0], *subscription); err != nil {
+			if only.Target, err = parseTarget(args[0], subscription); err != nil {
 				return err
 			}
 			open = c.withAdmin
-		} else if *subscription != "" {
+		} else if subscription != "" {
 			return usagef("--subscription needs a DEST")
 		} else if cmd.Flags().Changed("tenants") {
 			return usagef("--tenants needs a DEST")

@@ -3,8 +3,10 @@ package cli_test
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -160,6 +162,38 @@ func TestSIGTERMLetsAProgramFinish(t *testing.T) {
 	require.NoError(t, os.WriteFile(gate, nil, 0o600))
 	require.NoError(t, cmd.Wait())
 	assert.Equal(t, 1, s.count("q", "acked"))
+}
+
+func TestAHangupIsAnInterruptExceptUnderNohup(t *testing.T) {
+	// The test may itself run under nohup. Its children do not inherit that while it catches the signal.
+	caught := make(chan os.Signal, 1)
+	signal.Notify(caught, syscall.SIGHUP)
+	defer signal.Stop(caught)
+	s := newStore(t)
+	hangUp := func(cmd *exec.Cmd) io.WriteCloser {
+		stdin, err := cmd.StdinPipe()
+		require.NoError(t, err)
+		var stdout output
+		cmd.Stdout, cmd.Stderr = &stdout, new(output)
+		require.NoError(t, cmd.Start())
+		fmt.Fprintln(stdin, "a")
+		s.await("the first id", func() bool { return stdout.String() != "" })
+		require.NoError(t, cmd.Process.Signal(syscall.SIGHUP))
+		return stdin
+	}
+	cmd := s.command("send", "q", "--lines")
+	hangUp(cmd)
+	require.EqualError(t, cmd.Wait(), "exit status 1")
+	assert.Contains(t, fmt.Sprint(cmd.Stderr), "interrupted\nSent before that: 1 message")
+
+	immune := exec.CommandContext(t.Context(), "nohup", cmd.Args...)
+	immune.Env = cmd.Env
+	stdin := hangUp(immune)
+	s.await("the signal's delivery", func() bool { return !hasPendingSignal(immune.Process.Pid) })
+	fmt.Fprintln(stdin, "b")
+	require.NoError(t, stdin.Close())
+	require.NoError(t, immune.Wait())
+	assert.Equal(t, []string{"a", "a", "b"}, s.bodies("q"))
 }
 
 func TestRunLogsAsAWorkerOnceALogVariableIsSet(t *testing.T) {

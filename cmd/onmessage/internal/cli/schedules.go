@@ -20,7 +20,7 @@ func (c *cli) schedulesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "schedules",
 		Short:             "Show, add or delete schedules",
-		Long:              "Show each schedule with its last and next tick. FROM is code for one that a\nprogram declares, and store for one that was added at run time.",
+		Long:              "Show each schedule with its last and next tick. Until its first tick, LAST is\nwhen it began. FROM is code for one that a program declares, and store for one\nthat was added at run time.",
 		Example:           "  onmessage schedules\n  onmessage schedules add cleanup @hourly chores\n  onmessage schedules --forget old-report",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,

@@ -117,20 +117,3 @@ func (c *cli) readBody() ([]byte, error) {
 	}
 	return body, err
 }
-
-// interruptibly stops waiting for a read of standard input, which cannot be cancelled, when ctx ends.
-func interruptibly[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
-	var value T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
-}

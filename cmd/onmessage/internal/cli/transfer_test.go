@@ -81,21 +81,13 @@ func TestAnExportedFileIsPrivateWholeAndReplacesNothing(t *testing.T) {
 	}
 }
 
-// interrupter ends a command at its first output.
-type interrupter context.CancelFunc
-
-func (interrupt interrupter) Write(p []byte) (int, error) {
-	interrupt()
-	return len(p), nil
-}
-
 func TestAnInterruptedExportIsNotCalledAnOutage(t *testing.T) {
 	s := store{t, testserver.StartRedis(t).URL()}
 	s.sendLines("orders", slices.Repeat([]string{strings.Repeat("x", 1000)}, 20_000))
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var stderr output
-	require.Equal(t, 1, s.call(ctx, nil, interrupter(cancel), &stderr, "export"))
+	require.Equal(t, 1, s.call(ctx, nil, onOutput(cancel), &stderr, "export"))
 	require.Contains(t, stderr.String(), "interrupted")
 	require.NotContains(t, stderr.String(), "unreachable")
 }

@@ -141,3 +141,11 @@ func TestEveryCommandHasExamplesAndIsInTheManual(t *testing.T) {
 	}
 	assert.Regexp(t, `^onmessage version .*\(go1`, s.ok("--version"))
 }
+
+func TestAnEmptySubscriptionIsNeverAll(t *testing.T) {
+	s := newStore(t)
+	s.ok("create", "topic:news@a")
+	for _, command := range []string{"list", "browse", "export", "pause"} {
+		assert.Contains(t, s.fails(2, command, "topic:news", "-s", ""), "is empty", command)
+	}
+}
