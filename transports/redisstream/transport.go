@@ -111,7 +111,7 @@ func Open(ctx context.Context, url string, opts ...Option) (*Transport, error) {
 	ofURL := func(o *options) {
 		o.replicas, o.persistenceUnchecked, o.noPacks = target.replicas, target.persistenceUnchecked, target.noPacks
 	}
-	t, err := start(ctx, client, dialer, target.address(), append([]Option{ofURL}, opts...))
+	t, err := start(ctx, client, dialer, target.servers(), append([]Option{ofURL}, opts...))
 	if err != nil {
 		_ = client.Close()
 	}
@@ -130,8 +130,8 @@ func New(ctx context.Context, client redis.UniversalClient, opts ...Option) (*Tr
 	return nil, fmt.Errorf("redis client has type %T; it must be a *redis.Client or a *redis.ClusterClient", client)
 }
 
-func start(ctx context.Context, client redis.UniversalClient, dialer *dialer, address string, opts []Option) (*Transport, error) {
-	t := &Transport{client: client, dialer: dialer, address: address, instance: strings.ToLower(rand.Text()[:13])}
+func start(ctx context.Context, client redis.UniversalClient, dialer *dialer, servers string, opts []Option) (*Transport, error) {
+	t := &Transport{client: client, dialer: dialer, address: addressOf(servers, client), instance: strings.ToLower(rand.Text()[:13])}
 	t.namespace, t.bodyAge = transports.DefaultNamespace, defaultBodyAge
 	for _, opt := range opts {
 		opt(&t.options)

@@ -110,8 +110,21 @@ func (t *target) take(name string) string {
 	return t.query.Get(name)
 }
 
-func (t *target) address() string {
-	return strings.Join(append([]string{strings.Join(t.hosts, ",")}, t.path...), "/")
+// servers is the address, less the database.
+func (t *target) servers() string {
+	hosts := strings.Join(t.hosts, ",")
+	if t.mode == "sentinel" && len(t.path) > 0 {
+		return hosts + "/" + t.path[0]
+	}
+	return hosts
+}
+
+// addressOf asks the client for the database, which a URL can give in several ways. Relays tell stores apart by address.
+func addressOf(servers string, client redis.UniversalClient) string {
+	if c, ok := client.(*redis.Client); ok && c.Options().DB != 0 {
+		return servers + "/" + strconv.Itoa(c.Options().DB)
+	}
+	return servers
 }
 
 func (t *target) tlsConfig() (*tls.Config, error) {

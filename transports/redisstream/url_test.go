@@ -11,9 +11,11 @@ import (
 
 func TestURLsNameTheirServersWithoutThePassword(t *testing.T) {
 	for url, address := range map[string]string{
-		"redis://127.0.0.1":                          "127.0.0.1:6379",
-		"redis+unix:///run/redis.sock":               "/run/redis.sock",
-		"unix://me:s3cret@/run/my%20redis.sock?db=2": "/run/my redis.sock",
+		"redis://127.0.0.1":                                     "127.0.0.1:6379",
+		"redis+unix:///run/redis.sock":                          "/run/redis.sock",
+		"unix://me:s3cret@/run/my%20redis.sock?db=2":            "/run/my redis.sock/2",
+		"redis://127.0.0.1/0":                                   "127.0.0.1:6379",
+		"redis+cluster://127.0.0.1/0":                           "127.0.0.1:6379",
 		"redis://":                                              "localhost:6379",
 		" REDIS://me:s3cret@127.0.0.1:7000/2 ":                  "127.0.0.1:7000/2",
 		"rediss://:s3%2Fcret@[::1]:7000":                        "[::1]:7000",
@@ -22,7 +24,10 @@ func TestURLsNameTheirServersWithoutThePassword(t *testing.T) {
 	} {
 		target, err := parseURL(url)
 		require.NoError(t, err, url)
-		assert.Equal(t, address, target.address())
+		client, _, err := target.connect()
+		require.NoError(t, err, url)
+		assert.Equal(t, address, addressOf(target.servers(), client))
+		require.NoError(t, client.Close())
 	}
 }
 
@@ -81,7 +86,7 @@ func FuzzParseURL(f *testing.F) {
 		if err != nil {
 			assert.NotContains(t, err.Error(), password)
 		} else {
-			assert.NotContains(t, target.address(), password)
+			assert.NotContains(t, target.servers(), password)
 			if client, _, err := target.connect(); err != nil {
 				assert.NotContains(t, err.Error(), password)
 			} else {
