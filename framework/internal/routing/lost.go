@@ -21,8 +21,15 @@ func tombstoneKey(q transports.Queue) transports.RecordKey {
 
 // Awaits reports whether the store has lost a subscription to this topic, and that was noticed within patience.
 func (t *Table) Awaits(to message.Destination, patience time.Duration) bool {
+	if len(t.lost) == 0 {
+		return false
+	}
+	since := wait.Monotonic() - patience
+	if t.lastLoss <= since { // every send asks, and those that never come back stay in lost
+		return false
+	}
 	for q, noticed := range t.lost {
-		if wait.Monotonic()-noticed < patience && q.Destination.Matches(to) {
+		if noticed > since && q.Destination.Matches(to) {
 			return true
 		}
 	}
@@ -36,7 +43,7 @@ func (t *Table) follow(before *Table) (gone []transports.Queue) {
 	for _, route := range t.Routes {
 		present[route.Queue()] = true
 	}
-	t.lost = map[transports.Queue]time.Duration{}
+	t.lost, t.lastLoss = map[transports.Queue]time.Duration{}, before.lastLoss
 	maps.Copy(t.lost, before.lost)
 	maps.DeleteFunc(t.lost, func(q transports.Queue, _ time.Duration) bool { return present[q] })
 	for _, route := range before.Routes {
@@ -65,7 +72,8 @@ func (r *Router) noteLost(ctx context.Context, t *Table, gone []transports.Queue
 	tombstones, err := r.store.Records(ctx, keys...)
 	for i, tombstone := range tombstones {
 		if tombstone.Version == "" {
-			t.lost[gone[i]] = wait.Monotonic()
+			t.lastLoss = wait.Monotonic()
+			t.lost[gone[i]] = t.lastLoss
 		}
 	}
 	return err

@@ -123,6 +123,7 @@ type Table struct {
 	assumed bool
 	// lost has the subscriptions that the store has lost, each with the monotonic time at which that was noticed.
 	lost      map[transports.Queue]time.Duration
+	lastLoss  time.Duration
 	selectors []*selector.Selector
 	matches   sync.Map // message.Destination to *Match
 	cached    atomic.Int32
