@@ -93,6 +93,18 @@ func TestAMessageWithAnIDIsKnownByThatWhateverElseItsInputHolds(t *testing.T) {
 	require.Equal(t, framework.PhaseWaiting, statusOf(t, target, target.Browse(resultsQ, framework.BrowseOptions{})[0].ID).State)
 }
 
+func TestIDsOfAnotherSystemThatDifferOnlyAtTheirEndStayApart(t *testing.T) {
+	t.Parallel()
+	app, input := newFileStore(t).App(), ""
+	for _, last := range "123" {
+		input += fmt.Sprintf(`{"id": "01JABCDEFGHJKMNPQRSTVWXYZ%c", "destination": "jobs", "body": "%[1]c"}`+"\n", last)
+	}
+	require.Equal(t, framework.Imported{Messages: 3}, importInto(t, app, input))
+	require.Equal(t, framework.Imported{Skipped: 3}, importInto(t, app, input))
+	require.NoError(t, app.Cancel(apptest.Context(t), app.Browse(jobsQ, framework.BrowseOptions{})[1].ID))
+	require.Equal(t, []string{"1", "3"}, app.Texts(jobsQ, framework.Waiting))
+}
+
 func TestExportsInOneInputStoreWhatTheyShareOnce(t *testing.T) {
 	alsoOnACluster(t, func(t *testing.T, s *store) {
 		source, target := newFileStore(t).App(), s.App()

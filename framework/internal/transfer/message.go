@@ -140,8 +140,7 @@ func (l *line) place(names *names, room []byte) (p placed, err error) {
 	if p.queue, err = l.queueOf(to, names); err != nil {
 		return p, err
 	} else if l.Queue == "" { // an id tells where to look for its message, and the destination may have been edited
-		shard := p.queue.Shard()
-		id[13], id[14], id[15] = byte(shard>>16), byte(shard>>8), byte(shard)
+		id = inShard(id, p.queue.Shard())
 	}
 	if p.entry, err = l.entryFor(p.queue, to, room); err != nil {
 		return p, err
@@ -152,6 +151,16 @@ func (l *line) place(names *names, room []byte) (p placed, err error) {
 		p.entry.UniqueKey = ""
 	}
 	return p, nil
+}
+
+// inShard gives id with another shard. The old one goes into its random bits, since another system's ids may differ
+// only there.
+func inShard(id transports.ID, shard transports.Shard) transports.ID {
+	const randomAt, shardAt = 8, 13
+	for i, b := range [...]byte{byte(shard >> 16), byte(shard >> 8), byte(shard)} {
+		id[randomAt+i], id[shardAt+i] = id[randomAt+i]^id[shardAt+i]^b, b
+	}
+	return id
 }
 
 func (l *line) queueOf(to message.Destination, names *names) (transports.Queue, error) {
