@@ -90,12 +90,15 @@ func (q *queue) endDelays(spans []span) {
 	if len(spans) == 0 {
 		return
 	}
+	places := make([]place, len(spans))
 	for i, s := range spans {
-		q.cut(s, s.last)
-		if spans[i] = q.returning(place{s.rank, s.last}, s.tenant, 0, s.behind); !s.behind && s.tenant != "" {
+		places[i] = place{s.rank, s.last}
+		q.countSpan(s, -1)
+		if spans[i] = q.returning(places[i], s.tenant, 0, s.behind); !s.behind && s.tenant != "" {
 			spans[i].fellDue = s.due
 		}
 	}
+	q.deleteSingleSpans(int64(transports.Delayed), places)
 	q.addSpans(spans)
 	q.lostNextDue, q.wake = true, true
 	q.saveDueTimes()

@@ -12,6 +12,9 @@ import (
 var sqlFiles embed.FS
 
 // statements gives the text under each "-- name:" line of the SQL files.
+//
+// "? + 0" in those hides a value from the planner. SQLite compiles a statement again whenever a value that it has
+// planned with changes: a limit, one that a partial index tests, or a 0 or 1 in a join or an ordered query.
 var statements = sync.OnceValue(func() map[string]string {
 	named := map[string]string{}
 	paths, _ := fs.Glob(sqlFiles, "sql/*.sql") // embedded files cannot fail to be read

@@ -1,10 +1,14 @@
 package sqlite
 
 import (
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	lib "modernc.org/sqlite/lib"
 )
 
 // A statement that scanned a table or sorted would slow down with the backlog, and no small test would notice.
@@ -25,6 +29,41 @@ func TestNoStatementScansOrSorts(t *testing.T) {
 			}
 		}
 	}
+}
+
+// SQLite compiles a statement again for each call if a parameter's value could change its plan, which costs many
+// times what the call does.
+func TestNoStatementIsCompiledAgainForEachCall(t *testing.T) {
+	tr, err := Open(t.Context(), "sqlite::memory:")
+	require.NoError(t, err)
+	defer tr.Close()
+	c := tr.writer.conn
+	// A number in these places would count, but they only ever get text.
+	textAt := map[string]int{"records_after": 0, "dedup_after": 0, "line_front": 1}
+	for name, text := range statements() {
+		if !strings.Contains(text, "?") {
+			continue
+		}
+		key := statementKey{name, 1}
+		compiledAfter := func(value int64) int32 {
+			args := slices.Repeat(row{value}, len(text))
+			if i, ok := textAt[name]; ok {
+				args[i] = "a name"
+			}
+			c.each(key, args, func(row) bool { return false })
+			_ = c.takeError() // a row may be refused, but only once the statement is compiled
+			return recompilations(c.prepared[key], lib.Xsqlite3_stmt_status)
+		}
+		first := compiledAfter(2)
+		assert.Equal(t, first, compiledAfter(1), name)
+	}
+}
+
+// recompilations reads a counter that the driver has no method for.
+func recompilations[Thread any](s statement, status func(*Thread, uintptr, int32, int32) int32) int32 {
+	fields := reflect.ValueOf(s).Elem()
+	thread := (*Thread)(fields.FieldByName("c").Elem().FieldByName("tls").UnsafePointer())
+	return status(thread, uintptr(fields.FieldByName("pstmt").Uint()), lib.SQLITE_STMTSTATUS_REPREPARE, 0)
 }
 
 func queryPlan(t *testing.T, c *conn, text string) (steps []string) {

@@ -17,10 +17,10 @@ DELETE FROM journals WHERE id = ?
 INSERT INTO notes (journal, at, data) VALUES (?, ?, ?)
 
 -- name: note_sizes
-SELECT id, at, length(data) FROM notes WHERE journal = ? ORDER BY at, id
+SELECT id, at, length(data) FROM notes WHERE journal = ? + 0 ORDER BY at, id
 
 -- name: delete_notes
 DELETE FROM notes WHERE journal = ?1 AND at <= ?2 AND (at < ?2 OR id <= ?3)
 
 -- name: notes_after
-SELECT id, at, data FROM notes WHERE journal = ?1 AND at >= ?2 AND (at > ?2 OR id > ?3) ORDER BY at, id
+SELECT id, at, data FROM notes WHERE journal = ?1 + 0 AND at >= ?2 AND (at > ?2 OR id > ?3) ORDER BY at, id

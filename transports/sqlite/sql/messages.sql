@@ -42,7 +42,7 @@ DELETE FROM expiries WHERE queue = ? AND at = ? AND seq BETWEEN ? AND ?
 SELECT at FROM expiries WHERE queue = ? AND seq = ?
 
 -- name: expired
-SELECT seq, rank FROM expiries WHERE queue = ? AND at <= ? ORDER BY at, seq
+SELECT seq, rank FROM expiries WHERE queue = ? + 0 AND at <= ? ORDER BY at, seq
 
 -- name: count_expired
 SELECT count(*) FROM expiries WHERE queue = ? AND at <= ?
@@ -54,7 +54,7 @@ ON CONFLICT DO UPDATE SET earliest = min(earliest, excluded.earliest), latest = 
 -- name: find_id
 -- ?2 is the id's time, ?3 the id, ?4 the length of a range.
 SELECT seq, appended FROM id_ranges CROSS JOIN messages ON seq BETWEEN first AND first + ?4 - 1
-WHERE queue = ?1 AND ?2 BETWEEN earliest AND latest AND substr(data, 1, 16) = ?3
+WHERE queue = ?1 + 0 AND ?2 BETWEEN earliest AND latest AND substr(data, 1, 16) = ?3
 
 -- name: sweep_id_ranges
 DELETE FROM id_ranges

@@ -49,16 +49,16 @@ DELETE FROM members WHERE queue = ? AND until < ?
 SELECT owner, info FROM members WHERE queue = ? AND until >= ?
 
 -- name: holders
-SELECT owner, EXISTS (SELECT 1 FROM members m WHERE m.queue = ?1 AND m.owner = t.owner)
-FROM takes t WHERE queue = ?1 GROUP BY owner
+SELECT owner, EXISTS (SELECT 1 FROM members m WHERE m.queue = ?1 + 0 AND m.owner = t.owner)
+FROM takes t WHERE queue = ?1 + 0 GROUP BY owner
 
 -- name: add_sample
 INSERT INTO samples (queue, n, at, data) VALUES (?, ?, ?, ?)
 
 -- name: trim_samples
 -- ?2 is the newest sample's number, ?3 how many to keep, ?4 the earliest time to keep.
-DELETE FROM samples WHERE queue = ?1 AND n < coalesce(
-    (SELECT n FROM samples WHERE queue = ?1 AND n > ?2 - ?3 AND at >= ?4 ORDER BY n LIMIT 1), ?2 + 1)
+DELETE FROM samples WHERE queue = ?1 + 0 AND n < coalesce(
+    (SELECT n FROM samples WHERE queue = ?1 + 0 AND n > ?2 - ?3 AND at >= ?4 ORDER BY n LIMIT 1), ?2 + 1)
 
 -- name: samples_since
-SELECT data FROM samples WHERE queue = ? AND at >= ? ORDER BY n
+SELECT data FROM samples WHERE queue = ? + 0 AND at >= ? ORDER BY n

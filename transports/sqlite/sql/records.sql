@@ -22,5 +22,4 @@ SELECT id FROM dedup WHERE namespace = ? AND key = ?
 DELETE FROM dedup WHERE namespace = ? AND key = ? AND id = ?
 
 -- name: sweep_dedup
--- A bare parameter as the limit would have the statement compiled again for each call.
 DELETE FROM dedup WHERE (namespace, key) IN (SELECT namespace, key FROM dedup WHERE expires < ? LIMIT ? + 0)

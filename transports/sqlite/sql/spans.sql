@@ -8,49 +8,49 @@ UPDATE OR FAIL spans SET last = ?4 WHERE queue = ?1 AND status = 1 AND rank = ?2
 
 -- name: spans_after
 SELECT status, rank, first, last, due, behind, stamp, line FROM spans
-WHERE queue = ? AND status = ? AND (rank, last) > (?, ?) ORDER BY rank, last
+WHERE queue = ? + 0 AND status = ? + 0 AND (rank, last) > (?, ?) ORDER BY rank, last
 
 -- name: ready_spans_after
-SELECT status, rank, first, last, due, behind, stamp, line FROM spans WHERE queue = ?1 AND status = 1 AND (rank, last) > (?2, ?3)
+SELECT status, rank, first, last, due, behind, stamp, line FROM spans WHERE queue = ?1 + 0 AND status = 1 AND (rank, last) > (?2, ?3)
 UNION ALL
-SELECT status, rank, first, last, due, behind, stamp, line FROM spans WHERE queue = ?1 AND status = 6 AND (rank, last) > (?2, ?3)
+SELECT status, rank, first, last, due, behind, stamp, line FROM spans WHERE queue = ?1 + 0 AND status = 6 AND (rank, last) > (?2, ?3)
 ORDER BY rank, last
 
 -- name: span_from
 SELECT status, rank, first, last, due, behind, stamp, line FROM spans
-WHERE queue = ? AND status = ? AND rank = ? AND last >= ? ORDER BY last LIMIT 1
+WHERE queue = ? + 0 AND status = ? + 0 AND rank = ? + 0 AND last >= ? ORDER BY last LIMIT 1
 
 -- name: spans_returned
 SELECT status, rank, first, last, due, behind, stamp, line FROM spans INDEXED BY spans_by_stamp
-WHERE queue = ? AND stamp >= ? + 1 AND stamp > 0 ORDER BY stamp
+WHERE queue = ? + 0 AND stamp >= ? + 1 AND stamp > 0 ORDER BY stamp
 
 -- name: spans_due
 SELECT status, rank, first, last, due, behind, stamp, line FROM spans INDEXED BY spans_by_due
-WHERE queue = ? AND rank = ? AND due > 0 AND due <= ? ORDER BY due
+WHERE queue = ? + 0 AND rank = ? + 0 AND due > 0 AND due <= ? ORDER BY due
 
 -- name: shorten_span
-UPDATE spans SET first = ?5 WHERE queue = ?1 AND status = ?2 AND rank = ?3 AND last = ?4
+UPDATE spans SET first = ?5 WHERE queue = ?1 AND status = ?2 + 0 AND rank = ?3 AND last = ?4
 
 -- name: delete_spans
-DELETE FROM spans WHERE queue = ? AND status = ? AND rank = ? AND last BETWEEN ? AND ?
+DELETE FROM spans WHERE queue = ? AND status = ? + 0 AND rank = ? AND last BETWEEN ? AND ?
 
 -- name: delete_span
-DELETE FROM spans WHERE queue = ? AND status = ? AND rank = ? AND last = ?
+DELETE FROM spans WHERE queue = ? AND status = ? + 0 AND rank = ? AND last = ?
 
 -- name: first_ready
-SELECT rank, first, last FROM spans WHERE queue = ? AND status = 1 ORDER BY rank, last
+SELECT rank, first, last FROM spans WHERE queue = ? + 0 AND status = 1 ORDER BY rank, last
 
 -- name: give_turn
 UPDATE spans SET behind = 0 WHERE queue = ? AND status = 3 AND rank = ? AND last = ?
 
 -- name: next_due
 WITH ranks (n) AS (VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9))
-SELECT min((SELECT due FROM spans INDEXED BY spans_by_due WHERE queue = ? AND rank = n AND due > 0 ORDER BY due LIMIT 1))
+SELECT min((SELECT due FROM spans INDEXED BY spans_by_due WHERE queue = ? + 0 AND rank = n AND due > 0 ORDER BY due LIMIT 1))
 FROM ranks
 
 -- name: next_due_after
 WITH ranks (n) AS (VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9))
-SELECT min((SELECT due FROM spans INDEXED BY spans_by_due WHERE queue = ?1 AND rank = n AND due > 0 AND due > ?2 ORDER BY due LIMIT 1))
+SELECT min((SELECT due FROM spans INDEXED BY spans_by_due WHERE queue = ?1 + 0 AND rank = n AND due > 0 AND due > ?2 ORDER BY due LIMIT 1))
 FROM ranks
 
 -- name: add_due_count
@@ -68,10 +68,10 @@ SELECT (SELECT coalesce(sum(n), 0) FROM due_counts WHERE queue = ?1 AND tick < ?
 -- name: oldest
 WITH ranks (n) AS (VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9))
 SELECT min(max(appended, coalesce(due, 0))) FROM messages WHERE seq IN (
-    SELECT (SELECT first FROM spans WHERE queue = ? AND status = ? AND rank = n ORDER BY last LIMIT 1) FROM ranks)
+    SELECT (SELECT first FROM spans WHERE queue = ? + 0 AND status = ? + 0 AND rank = n ORDER BY last LIMIT 1) FROM ranks)
 
 -- name: oldest_overdue
 WITH ranks (n) AS (VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9))
 SELECT min(max(appended, coalesce(due, 0))) FROM messages WHERE seq IN (
     SELECT (SELECT last FROM spans INDEXED BY spans_by_due
-            WHERE queue = ? AND rank = n AND due > 0 AND due <= ? ORDER BY due LIMIT 1) FROM ranks)
+            WHERE queue = ? + 0 AND rank = n AND due > 0 AND due <= ? ORDER BY due LIMIT 1) FROM ranks)
