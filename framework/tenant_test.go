@@ -3,6 +3,7 @@ package framework_test
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"strconv"
 	"sync"
@@ -98,6 +99,14 @@ func TestEachTenantHasItsOwnRate(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		assert.Equal(t, map[string]int{"a": 21, "b": 21}, started)
+	})
+}
+
+func TestTheLargestLimitsHoldNoTenantBack(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		worker := s.Worker(binding{Queue: "jobs", TenantConcurrency: math.MaxInt, TenantRatePerSecond: math.MaxFloat64}, returning(nil))
+		worker.PutAll(jobs, &message.Message{Tenant: "a"}, &message.Message{Tenant: "a"}, &message.Message{})
+		worker.AwaitCounts(jobsQ, counts{Acked: 3})
 	})
 }
 

@@ -90,7 +90,7 @@ func (q *queue) tenantAllowance(name string, req *transports.FetchRequest, runni
 	}
 	if req.TenantRate > 0 {
 		credit := tenantCredit(t.rateFull, req.TenantRate, now)
-		if allowed = min(allowed, int64(credit)); allowed == 0 {
+		if allowed = min(allowed, int64(min(credit, math.MaxInt32))); allowed == 0 {
 			t.restsUntil = q.tx.now + int64(math.Ceil(min((1-credit)/req.TenantRate*1e3, 1<<40)))
 		}
 	}
