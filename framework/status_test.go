@@ -101,6 +101,36 @@ func TestManyWaitersShareTheirReadsAndReturnSoonAfterTheEnd(t *testing.T) {
 	})
 }
 
+// slowRecords is a store that takes a second to give records, which a lookup begins with.
+type slowRecords struct{ *apptest.Link }
+
+func (s slowRecords) Records(ctx context.Context, keys ...transports.RecordKey) ([]transports.Record, error) {
+	time.Sleep(time.Second)
+	return s.Link.Records(ctx, keys...)
+}
+
+func TestWaitersWhoseMessagesEndBeforeTheirFirstLookDoNotEachSearchTheJournal(t *testing.T) {
+	apptest.InVirtualTime(t, func(t *testing.T, s *store) {
+		const count = 500
+		client := s.Client()
+		ids := client.PutTexts(jobs, numbers(count)...)
+		slow := framework.New(slowRecords{client.Link}, framework.Config{})
+		defer func() { assert.NoError(t, slow.Shutdown(t.Context())) }()
+		var waiters sync.WaitGroup
+		for _, id := range ids {
+			waiters.Go(func() {
+				got, err := slow.Wait(t.Context(), id)
+				assert.NoError(t, err)
+				assert.Equal(t, framework.PhaseDone, got.State)
+			})
+		}
+		time.Sleep(time.Millisecond)
+		s.Worker(onJobs, returning(nil))
+		waiters.Wait()
+		assert.Less(t, client.Link.Reads.Load(), int64(count/2))
+	})
+}
+
 func TestAbortCancelsOneHandlerAndNothingOfItCounts(t *testing.T) {
 	for name, returns := range map[string]error{"success": nil, "failure": handlers.Permanent(errBoom)} {
 		t.Run(name, func(t *testing.T) {

@@ -23,12 +23,17 @@ const (
 	busyNotes                = 64
 	// Not every end is journalled. So each recheckPeriod, the id that has gone longest without is looked up.
 	recheckPeriod = 250 * time.Millisecond
+	// maxSearches bounds the lookups that know of no end. More would hold up the reading of the journal, and then
+	// each would search all of it for an end that the reading had yet to bring.
+	maxSearches = 32
 )
 
 type waits struct {
 	mu      sync.Mutex
 	byID    map[transports.ID]*awaited
 	tailing bool
+	// searches has an element for each lookup that counts towards maxSearches.
+	searches chan struct{}
 }
 
 // awaited is one id, however many calls wait for it. The mutex of waits guards it.
@@ -89,7 +94,7 @@ func (ad *Admin) await(id transports.ID) *awaited {
 		ctx, stop := context.WithCancel(ad.client.Storing.Ctx)
 		a = &awaited{stop: stop, nudge: wait.NewSignal(), ended: make(chan struct{}), status: Status{ID: id.String(), State: PhaseUnknown}}
 		if ws.byID == nil {
-			ws.byID = map[transports.ID]*awaited{}
+			ws.byID, ws.searches = map[transports.ID]*awaited{}, make(chan struct{}, maxSearches)
 		}
 		ws.byID[id] = a
 		ad.client.Storing.Go(func(context.Context) { ad.lookUpUntilEnded(ctx, id, a) })
@@ -104,12 +109,8 @@ func (ad *Admin) await(id transports.ID) *awaited {
 
 func (ad *Admin) lookUpUntilEnded(ctx context.Context, id transports.ID, a *awaited) {
 	ws := &ad.waits
-	for events := []journal.Found(nil); ; {
-		var s Status
-		err := wait.Retry(ctx, transports.IsUnreachable, func() (err error) {
-			s, err = ad.status(ctx, id, events)
-			return err
-		})
+	for {
+		s, err := ad.lookUp(ctx, id, a)
 		if ctx.Err() != nil {
 			return
 		}
@@ -124,10 +125,32 @@ func (ad *Admin) lookUpUntilEnded(ctx context.Context, id transports.ID, a *awai
 		if ended || !wait.For(ctx, a.nudge) {
 			return
 		}
-		ws.mu.Lock()
-		events = slices.Clone(a.events)
-		ws.mu.Unlock()
 	}
+}
+
+// lookUp waits for its turn among the searches, unless the journal tells of an end first.
+func (ad *Admin) lookUp(ctx context.Context, id transports.ID, a *awaited) (s Status, err error) {
+	ws := &ad.waits
+	seen := func() []journal.Found {
+		ws.mu.Lock()
+		defer ws.mu.Unlock()
+		return slices.Clone(a.events)
+	}
+	for searching := false; !searching && len(seen()) == 0; {
+		select {
+		case ws.searches <- struct{}{}:
+			searching = true
+			defer func() { <-ws.searches }()
+		case <-a.nudge:
+		case <-ctx.Done():
+			return s, ctx.Err()
+		}
+	}
+	err = wait.Retry(ctx, transports.IsUnreachable, func() (err error) {
+		s, err = ad.status(ctx, id, seen())
+		return err
+	})
+	return s, err
 }
 
 // tail reads the journals for as long as anything is waited for.
