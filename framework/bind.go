@@ -55,7 +55,8 @@ func (a *App) Bind(ctx context.Context, b Binding, h handlers.Handler) (*Bound, 
 }
 
 // Close drains this handler alone, as Shutdown does all: its running calls may finish until ctx ends, and after that
-// it returns a *ShutdownError. Its queue then no longer has this worker, and can be deleted. It is fine twice.
+// it returns a *ShutdownError. Its queue then no longer has this worker, and can be deleted; if the store
+// is away, that takes until the lease ends. It is fine twice.
 func (b *Bound) Close(ctx context.Context) error {
 	if err := b.closing.Lock(ctx); err != nil {
 		return err
