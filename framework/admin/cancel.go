@@ -94,6 +94,7 @@ func (ad *Admin) cancel(ctx context.Context, id transports.ID, c *Cancellation, 
 			}
 		}
 	}
+	c.Running, c.Dead = slices.Compact(c.Running), slices.Compact(c.Dead)
 	switch {
 	case removed != nil && running != nil:
 		return cmp.Or(ad.unretain(ctx, id), running)

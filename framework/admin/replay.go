@@ -25,9 +25,7 @@ func (ad *Admin) Replay(ctx context.Context, t Target, since time.Time, bulk Bul
 		return 0, err
 	}
 	route := tables[0].Find(q)
-	if route == nil || !slices.ContainsFunc(tables[0].Retain, func(r routing.Retention) bool {
-		return r.Topic.Matches(q.Destination) || q.Destination.Matches(r.Topic)
-	}) {
+	if route == nil || !canReplay(tables[0], q) {
 		return 0, fmt.Errorf("%v keeps no messages to replay: it is not a topic with a retention", t.Destination)
 	}
 	run, err := bulk.begin()
@@ -46,6 +44,13 @@ func (ad *Admin) Replay(ctx context.Context, t Target, since time.Time, bulk Bul
 		err = run.inSteps(ctx, run.previewed(q, ad.catalogue.Unexpired(page)), func(step []*transports.Stored) (int, error) { return ad.replay(ctx, q, step) })
 	}
 	return run.done, err
+}
+
+// canReplay reports whether a retention keeps messages that q may take.
+func canReplay(table *routing.Table, q Target) bool {
+	return slices.ContainsFunc(table.Retain, func(r routing.Retention) bool {
+		return r.Topic.Matches(q.Destination) || q.Destination.Matches(r.Topic)
+	})
 }
 
 func (ad *Admin) replay(ctx context.Context, q Target, messages []*transports.Stored) (int, error) {

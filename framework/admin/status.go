@@ -123,13 +123,18 @@ func (ad *Admin) findAtHome(ctx context.Context, id transports.ID) ([]place, err
 	places, err := ad.findBy(ctx, queues, func(ctx context.Context, q Target) (*transports.Stored, error) {
 		return transports.FindQuickly(ctx, ad.client.Inspector, q, id)
 	})
-	now := ad.client.Store.Now().UnixMilli()
-	if !slices.ContainsFunc(places, func(p place) bool {
-		return p.queue.Subscription == "" || p.stored.Status != transports.Dead && !isAborted(p.stored) && !catalogue.HasExpired(p.stored, now)
-	}) {
+	if err != nil || !slices.ContainsFunc(places, func(p place) bool { return p.queue.Subscription == "" || ad.isUnfinished(p) }) {
 		return nil, err
 	}
-	return places, err
+	if slices.ContainsFunc(places, func(p place) bool { return p.queue.Subscription == "" || p.stored.Status == transports.Running }) {
+		return places, nil
+	}
+	// A copy that a replay has brought may be running beside one that waits.
+	tables, err := ad.client.Router.Load(ctx, id.Shard())
+	if err != nil {
+		return nil, err
+	}
+	return ad.withTwins(ctx, places, func(p place) bool { return ad.isUnfinished(p) && canReplay(tables[0], p.queue) })
 }
 
 // hasEnded reports whether events tell of the end of a message that had only one copy.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/onmessage/onmessage/framework/internal/catalogue"
 	"github.com/onmessage/onmessage/framework/internal/codec"
@@ -159,78 +158,6 @@ func (ad *Admin) searchJournals(ctx context.Context, id transports.ID, since tim
 			rolled = shardRolled
 		}
 	}
-}
-
-// place is a queue that has a message.
-type place struct {
-	queue  Target
-	stored *transports.Stored
-}
-
-// locate finds a message in the queues that it has not left, going by its events if those are known.
-func (ad *Admin) locate(ctx context.Context, id transports.ID, events []journal.Found) ([]place, error) {
-	queues, err := ad.client.Inspector.Queues(ctx)
-	if err != nil {
-		return nil, err
-	}
-	slices.SortFunc(queues, role.Compare)
-	arrived, left, replayed := map[Target]time.Time{}, map[Target]bool{}, map[Target]bool{}
-	for _, e := range events {
-		// After a replay, the end of one copy says nothing of another.
-		replayed[e.Queue] = replayed[e.Queue] || e.Kind == journal.Replayed
-		left[e.Queue] = e.Kind.Final() && !replayed[e.Queue]
-		if e.Kind == journal.Redriven || e.Kind == journal.Replayed {
-			arrived[e.Queue] = time.UnixMilli(e.At)
-		} else if to, err := transports.ParseQueue(e.Target); err == nil {
-			arrived[to], left[to] = time.UnixMilli(e.At), false
-		}
-	}
-	var likely, others []Target
-	for _, q := range queues {
-		switch _, moved := arrived[q]; {
-		case left[q] || role.IsCopy(q) || role.IsOwn(q):
-		case moved || q.Shard() == id.Shard():
-			likely = append(likely, q)
-		default:
-			others = append(others, q)
-		}
-	}
-	places, err := ad.findIn(ctx, likely, id, arrived)
-	if err == nil && len(places)+len(events) == 0 {
-		return ad.findIn(ctx, others, id, nil) // it may have been moved, longer ago than the journal tells
-	}
-	return places, err
-}
-
-func (ad *Admin) findIn(ctx context.Context, queues []Target, id transports.ID, arrived map[Target]time.Time) ([]place, error) {
-	return ad.findBy(ctx, queues, func(ctx context.Context, q Target) (*transports.Stored, error) {
-		return ad.client.Inspector.Find(ctx, q, id, cmp.Or(arrived[q], time.UnixMilli(id.Millis())))
-	})
-}
-
-// findBy calls find for each of queues that is not empty.
-func (ad *Admin) findBy(ctx context.Context, queues []Target, find func(context.Context, Target) (*transports.Stored, error)) ([]place, error) {
-	if len(queues) == 0 {
-		return nil, nil
-	}
-	stats, err := ad.client.Inspector.Stats(ctx, queues)
-	if err != nil {
-		return nil, err
-	}
-	places := make([]place, len(queues))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(8)
-	for i, q := range queues {
-		if s := &stats[i]; s.Ready+s.Blocked+s.Delayed+s.Running+s.Dead > 0 {
-			group.Go(func() (err error) {
-				places[i].queue = q
-				places[i].stored, err = find(ctx, q)
-				return err
-			})
-		}
-	}
-	err = group.Wait()
-	return slices.DeleteFunc(places, func(p place) bool { return p.stored == nil }), err
 }
 
 func (t *Trace) addEvent(f journal.Found) {
