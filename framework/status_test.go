@@ -162,6 +162,24 @@ func TestAbortCancelsOneHandlerAndNothingOfItCounts(t *testing.T) {
 	}
 }
 
+func TestAnAbortedMessageCanBeSentAgainAtOnceWithItsUniqueKey(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		for _, key := range []string{"", "k"} {
+			gate, in := apptest.NewGate(t), newInbox()
+			app := s.Worker(onJobs, in.then(func(context.Context, *message.Message) error { return gate.Wait(t.Context()) }), longLease)
+			m := &message.Message{Key: key, UniqueKey: "u" + key}
+			aborted := app.Put(jobs, m)
+			in.next(t)
+			require.NoError(t, app.Abort(t.Context(), aborted))
+			again := app.Put(jobs, m)
+			require.NotEqual(t, aborted, again)
+			gate.Open()
+			assert.Equal(t, again, in.next(t).ID)
+			app.Stop()
+		}
+	})
+}
+
 func TestTheNextOfAKeyWaitsForAnAbortedHandlerToReturn(t *testing.T) {
 	for _, dies := range []bool{false, true} {
 		t.Run(strconv.FormatBool(dies), func(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/onmessage/onmessage/framework/internal/catalogue"
+	"github.com/onmessage/onmessage/framework/internal/codec"
 	"github.com/onmessage/onmessage/framework/internal/commit"
 	"github.com/onmessage/onmessage/framework/internal/groups"
 	"github.com/onmessage/onmessage/framework/internal/journal"
@@ -31,6 +32,12 @@ var abortedState = (&envelope.State{Aborted: true}).Encode()
 func isAborted(m *transports.Stored) bool {
 	state, _ := envelope.DecodeState(m.State)
 	return state.Aborted
+}
+
+// leavesMark reports whether m is to keep its place when it is aborted, so that the next of its key does not start while
+// its handler still runs. Not if it has a UniqueKey, which would then turn away a send that is to be stored.
+func leavesMark(m *transports.Stored) bool {
+	return m.Key != "" && (m.UniqueKey == "" || codec.HasReplaceKey(&m.Entry))
 }
 
 // Abort is App.Abort, and also tells what it did, with an error too. After an error it can be called again.
@@ -125,7 +132,7 @@ func (ad *Admin) remove(ctx context.Context, q Target, messages []*transports.St
 }
 
 // takeFrom settles running messages with their owner's receipts, which makes the owner's outcomes stale, and then
-// tells the owner. One with a key leaves a mark in its place, so that the next does not start while its handler still runs.
+// tells the owner.
 func (ad *Admin) takeFrom(ctx context.Context, q Target, owner string, positions map[transports.Position]bool) (taken int, err error) {
 	held, err := ad.client.Store.Held(ctx, q, owner, len(positions), func(p transports.Position, _ transports.Receipt) bool { return !positions[p] })
 	if err != nil {
@@ -133,13 +140,13 @@ func (ad *Admin) takeFrom(ctx context.Context, q Target, owner string, positions
 	}
 	now := ad.client.Store.Now()
 	var aborts []presence.Abort
-	for _, keyed := range [...]bool{false, true} {
+	for _, marked := range [...]bool{false, true} {
 		alt := catalogue.Alteration{Queue: q, Outcome: transports.Remove, Event: journal.Aborted}
-		messages := slices.DeleteFunc(catalogue.Pointers(held), func(m *transports.Stored) bool { return (m.Key != "") != keyed })
+		messages := slices.DeleteFunc(catalogue.Pointers(held), func(m *transports.Stored) bool { return leavesMark(m) != marked })
 		if len(messages) == 0 || err != nil {
 			continue
 		}
-		if keyed && ad.client.RaiseFormat(ctx) == nil { // a worker that knows only format 1 would run the mark
+		if marked && ad.client.RaiseFormat(ctx) == nil { // a worker that knows only format 1 would run the mark
 			alt.Outcome, alt.State, alt.Due = transports.Release, abortedState, now.Add(ad.client.Lease).UnixMilli()
 		}
 		var n int
