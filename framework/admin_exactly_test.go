@@ -14,6 +14,7 @@ import (
 	"github.com/onmessage/onmessage/handlers"
 	"github.com/onmessage/onmessage/internal/testrig/apptest"
 	"github.com/onmessage/onmessage/message"
+	"github.com/onmessage/onmessage/transports"
 )
 
 type bulkCall func(context.Context, framework.Target, framework.Selection, framework.Bulk) (int, error)
@@ -276,6 +277,18 @@ func TestASendSaysIfItWasUnroutedOrIsInDoubt(t *testing.T) {
 		sent, err = app.SendAndReport(apptest.Within(t, brief), results, message.Text("x"))
 		require.ErrorIs(t, err, framework.ErrUnconfirmed)
 		assert.Len(t, sent[0].ID, 26)
+	})
+}
+
+func TestAPurgeThatGetsNoAnswerSaysHowManyAreInDoubt(t *testing.T) {
+	apptest.Each(t, func(t *testing.T, s *store) {
+		app := s.App()
+		app.PutTexts(jobs, "a", "b")
+		app.Link.Refuse.Store(new(func(*transports.Batch) error { return transports.ErrUnreachable }))
+		purged, err := app.Admin().Purge(t.Context(), jobsQ, everything, framework.Bulk{})
+		assert.Zero(t, purged)
+		assert.ErrorIs(t, err, framework.ErrUnconfirmed)
+		assert.ErrorContains(t, err, "a change to 2 more messages got no answer")
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/onmessage/onmessage/framework/internal/catalogue"
@@ -114,8 +115,8 @@ func (ad *Admin) previewUnused(ctx context.Context, queues []Target, p *Preview)
 		for _, member := range presence.Of(&stats[i]) {
 			workers = append(workers, member.Worker)
 		}
-		if len(workers) > 0 {
-			return fmt.Errorf("cannot delete %v: %w (%s); stop them first", queues[i], client.ErrInUse, strings.Join(workers, ", "))
+		if slices.Sort(workers); len(workers) > 0 {
+			return fmt.Errorf("cannot delete %v: %w (%s); stop them first", queues[i], client.ErrInUse, strings.Join(slices.Compact(workers), ", "))
 		}
 		n, err := ad.previewWhole(ctx, queues[i], &stats[i], p)
 		if p.Count += n; err != nil {

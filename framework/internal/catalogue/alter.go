@@ -3,6 +3,8 @@ package catalogue
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -52,7 +54,9 @@ func (cat *Catalogue) Alter(ctx context.Context, alt Alteration, messages []*tra
 		for messages = slices.DeleteFunc(slices.Clone(messages), bodiless); len(messages) > 0; {
 			c := cat.altering(alt, messages)
 			result, err := cat.Commits.CommitBy(ctx, time.Now().Add(commit.Timeout), c)
-			if err != nil {
+			if errors.Is(err, commit.ErrUnconfirmed) {
+				return fmt.Errorf("a change to %d more messages got no answer: %w", len(messages), err)
+			} else if err != nil {
 				return err
 			}
 			if !result.Refused() {
