@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/onmessage/onmessage/framework"
+	"github.com/onmessage/onmessage/internal/testrig/apptest"
 	"github.com/onmessage/onmessage/internal/testrig/testserver"
 	"github.com/onmessage/onmessage/message"
 	"github.com/onmessage/onmessage/transports"
@@ -119,15 +120,26 @@ func TestAFailoverByDNSIsFollowedAtOnce(t *testing.T) {
 	name := testserver.StartProxy(t, old.Addr)
 	// With this lease, no heartbeat finds the new master for them.
 	sender, worker := newApp(t, "redis://"+name.Addr+"?replicas=1", time.Hour), newApp(t, "redis://"+name.Addr, time.Hour)
-	bodies := handle(t, worker)
+	// The worker is kept busy, since only a heartbeat would wake one that fell asleep on the old master.
+	gate, small, large := apptest.NewGate(t), make(chan string, 10), make(chan string, 10)
+	worker.OnMessage(framework.Binding{Queue: "orders", Concurrency: 1}, func(ctx context.Context, m *message.Message) error {
+		if len(m.Body) > 1000 {
+			large <- m.Text()
+			return nil
+		}
+		small <- m.Text()
+		return gate.Wait(ctx)
+	})
+	require.NoError(t, worker.Start(t.Context()))
 	sendNumbers(t, sender, 1, 1)
-	await(t, bodies, 1)
+	await(t, small, 1)
 
 	successor.Promote()
 	name.SetTarget(successor.Addr)
 	old.Follow(successor)
 	sendNumbers(t, sender, 3, 9000)
-	await(t, bodies, 3)
+	gate.Open()
+	await(t, large, 3)
 }
 
 func TestASenderThatWaitsForReplicasLeavesADemotedMaster(t *testing.T) {
