@@ -42,7 +42,8 @@ type Transport interface {
 	// LoadBodies fills in Body for messages that came with a BodyRef. One whose body is gone keeps a nil Body.
 	LoadBodies(ctx context.Context, messages []*Stored) error
 
-	// Records reads one Record for each key. One that does not exist has an empty Version.
+	// Records reads one Record for each key. One that does not exist has an empty Version. They need not be of one
+	// instant: those of one shard are read in order, and the shards in any order.
 	Records(ctx context.Context, keys ...RecordKey) ([]Record, error)
 
 	// Close releases connections and ends the transport's goroutines. Calling it again does nothing.

@@ -61,10 +61,9 @@ func (sc *Scheduler) put(ctx context.Context, d *definition, when func(record, *
 		if seen, _ := timeOf(records[2]); now.After(seen) {
 			c.Puts = append(c.Puts, clockAt(now))
 		}
-		marks := &transports.Batch{}
-		marks.Replace(d.markKey(), mark.Version, timeValue(last), 0)
+		marks := markChange{renew: &renewal{Listing: d.Listing, version: mark.Version, last: last}}
 		if old.Name != "" && old.markKey() != d.markKey() {
-			marks.Puts = append(marks.Puts, transports.Put{Key: old.markKey()})
+			marks.drop = &old.Listing
 		}
 		if done, err := sc.replaceAlarm(ctx, c, records[0], marks); done || err != nil {
 			return err
@@ -74,7 +73,7 @@ func (sc *Scheduler) put(ctx context.Context, d *definition, when func(record, *
 
 // replaceAlarm commits c, removes the alarm that old names, and changes marks. A tick that is under way then finds
 // its mark changed, and is not sent. It reports false if it must be tried again from the start.
-func (sc *Scheduler) replaceAlarm(ctx context.Context, c *commit.Change, old transports.Record, marks *transports.Batch) (done bool, err error) {
+func (sc *Scheduler) replaceAlarm(ctx context.Context, c *commit.Change, old transports.Record, marks markChange) (done bool, err error) {
 	// An alarm that is ringing cannot be removed. It goes when it next rings, and finds that it is not the current one.
 	if id, err := transports.ParseID(old.Version); err == nil {
 		q := recordOf(old).queue()
@@ -87,25 +86,21 @@ func (sc *Scheduler) replaceAlarm(ctx context.Context, c *commit.Change, old tra
 		}
 	}
 	if c.KeepThroughCrash(); !sc.UsesOutboxes() {
-		c.Guards, c.Puts = append(c.Guards, marks.Guards...), append(c.Puts, marks.Puts...)
+		marks.addTo(c)
 	}
 	if result, err := sc.Commits.Commit(ctx, c); err != nil || result.Refused() {
 		return false, err
 	}
-	for i := 0; i < len(marks.Puts) && sc.UsesOutboxes() && err == nil; i++ {
-		b := &transports.Batch{Puts: marks.Puts[i : i+1]}
-		if i < len(marks.Guards) {
-			b.Guards = marks.Guards[i : i+1] // a mark that a tick has just replaced is right as it is
-		}
-		_, err = sc.Store.Commit(ctx, b)
+	if sc.UsesOutboxes() {
+		err = sc.changeMarks(ctx, marks)
 	}
 	return true, err
 }
 
 // Delete stops a schedule, and reports whether there was one. An App that declares it stores it again when it starts.
 func (sc *Scheduler) Delete(ctx context.Context, name string) (found bool, err error) {
-	return sc.remove(ctx, name, func(old record, c *commit.Change, marks *transports.Batch) error {
-		if marks.Puts = []transports.Put{{Key: old.markKey()}}; old.Declared {
+	return sc.remove(ctx, name, func(old record, c *commit.Change, marks *markChange) error {
+		if marks.drop = &old.Listing; old.Declared {
 			value, _ := json.Marshal(record{Listing: Listing{Name: name, To: old.To}, Deleted: true}) // its fields are all text
 			c.Puts[0].Record = transports.Record{Version: rand.Text(), Value: value}
 		}
@@ -115,7 +110,7 @@ func (sc *Scheduler) Delete(ctx context.Context, name string) (found bool, err e
 
 // Forget takes a declared schedule off the list. An App that declares it, and runs, stores it again.
 func (sc *Scheduler) Forget(ctx context.Context, name string) error {
-	_, err := sc.remove(ctx, name, func(old record, c *commit.Change, _ *transports.Batch) error {
+	_, err := sc.remove(ctx, name, func(old record, c *commit.Change, _ *markChange) error {
 		if c.Puts = append(c.Puts, transports.Put{Key: epochKey}); !old.Declared {
 			return ErrStored
 		}
@@ -124,7 +119,7 @@ func (sc *Scheduler) Forget(ctx context.Context, name string) error {
 	return err
 }
 
-func (sc *Scheduler) remove(ctx context.Context, name string, also func(record, *commit.Change, *transports.Batch) error) (found bool, err error) {
+func (sc *Scheduler) remove(ctx context.Context, name string, also func(record, *commit.Change, *markChange) error) (found bool, err error) {
 	var first record
 	err = sc.Commits.UpdateRecord(ctx, firstListKey, 0, func(old []byte, _ *commit.Change) ([]byte, error) {
 		list, err := firstList(old)
@@ -144,9 +139,9 @@ func (sc *Scheduler) remove(ctx context.Context, name string, also func(record, 
 		if old.Name == "" || old.Deleted {
 			return first.Name != "", nil
 		}
-		c, marks := &commit.Change{Home: home}, &transports.Batch{}
+		c, marks := &commit.Change{Home: home}, markChange{}
 		c.Replace(recordKey(name), records[0].Version, nil, 0)
-		if err = also(old, c, marks); err == nil {
+		if err = also(old, c, &marks); err == nil {
 			done, err = sc.replaceAlarm(ctx, c, records[0], marks)
 		}
 	}

@@ -25,7 +25,8 @@ type tick struct {
 	Listing
 	alarm *transports.Stored
 	head  []byte
-	mark  transports.Record
+	// mark has no version if no tick may be sent.
+	mark transports.Record
 	// at is the time that it stands for, and next that of the tick after it.
 	at, next time.Time
 	// send is nil if only its mark changes.
@@ -38,27 +39,32 @@ type tick struct {
 // ring sends the ticks of alarms, and gives the time at which each is due again.
 func (sc *Scheduler) ring(ctx context.Context, alarms []*transports.Stored) (dues []int64) {
 	now := sc.Store.Now().UTC()
-	ticks, keys, dues := map[*transports.Stored]*tick{}, []transports.RecordKey{}, make([]int64, len(alarms))
+	ticks, listings, dues := map[*transports.Stored]*tick{}, make([]Listing, len(alarms)), make([]int64, len(alarms))
 	alarms = slices.Clone(alarms)
 	for i, alarm := range alarms {
 		t := &tick{alarm: alarm, at: now, due: &dues[i]}
 		t.Listing, t.head, _ = listingOf(alarm) // a damaged one has no record, and is removed
 		t.postpone(now)
-		ticks[alarm], keys = t, append(keys, recordKey(t.Name), t.markKey())
+		ticks[alarm], listings[i] = t, t.Listing
 	}
-	records, err := sc.Store.Records(ctx, keys...)
+	marks, records, err := sc.markAndRecord(ctx, listings...)
 	for i := 0; err == nil && i < len(alarms); i++ {
-		if t := ticks[alarms[i]]; records[2*i].Version == t.alarm.ID.String() {
-			t.mark = records[2*i+1]
-		} else {
+		switch t := ticks[alarms[i]]; {
+		case records[i].Version != t.alarm.ID.String():
 			*t.due = 0
+		case marks[i].Version != "":
+			t.mark = marks[i]
+		default:
+			if err = sc.renewMark(ctx, renewal{Listing: t.Listing, last: t.created()}); err == nil {
+				t.lookAgain(now)
+			}
 		}
 	}
 	if parsed := (parser{}); err == nil {
 		err = sc.WithBodies(ctx, alarms, func(loaded []*transports.Stored) error {
 			byShard := map[transports.Shard][]*tick{}
 			for _, alarm := range loaded {
-				if t := ticks[alarm]; *t.due != 0 && sc.prepare(ctx, t, parsed, now) {
+				if t := ticks[alarm]; t.mark.Version != "" && sc.prepare(ctx, t, parsed, now) {
 					shard := home
 					if sc.UsesOutboxes() {
 						shard = t.markKey().Shard
@@ -75,6 +81,10 @@ func (sc *Scheduler) ring(ctx context.Context, alarms []*transports.Stored) (due
 	sc.warn(ctx, "", err)
 	return dues
 }
+
+func (t *tick) created() time.Time { return time.UnixMilli(t.alarm.ID.Millis()) }
+
+func (t *tick) lookAgain(now time.Time) { *t.due = now.UnixMilli() }
 
 func (t *tick) postpone(now time.Time) {
 	*t.due = codec.StoreMillis(now.Add(min(max(now.Sub(t.at)/4, minPostponement), maxPostponement)))
@@ -94,7 +104,7 @@ func (sc *Scheduler) prepare(ctx context.Context, t *tick, parsed parser, now ti
 		*t.due = codec.StoreMillis(now.Add(maxPostponement))
 		return false
 	}
-	last := lastSend(t.mark, time.UnixMilli(t.alarm.ID.Millis()))
+	last := lastSend(t.mark, t.created())
 	if startsOver(ticks, last, now) {
 		t.next = ticks.Next(now)
 		return true
@@ -171,7 +181,7 @@ func (sc *Scheduler) send(ctx context.Context, shard transports.Shard, ticks []*
 			sc.fail(ctx, t, err)
 		case result.GuardFailed:
 			t.op.End(ctx, nil)
-			*t.due = now.UnixMilli() // to look again at once
+			t.lookAgain(now)
 		default:
 			t.op.End(ctx, nil)
 			*t.due = codec.StoreMillis(t.next)

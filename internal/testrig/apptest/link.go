@@ -35,6 +35,8 @@ type Link struct {
 	FailLoads atomic.Bool
 	// Refuse, if set, may answer a commit with an error in the store's place.
 	Refuse atomic.Pointer[func(*transports.Batch) error]
+	// BeforeRead, if set, has records read one by one, as a cluster may read them, and is called before each.
+	BeforeRead atomic.Pointer[func(transports.RecordKey)]
 	// Ahead is added, as a time.Duration, to what the App is told of the store's clock.
 	Ahead atomic.Int64
 
@@ -188,7 +190,23 @@ func (l *Link) Browse(ctx context.Context, q transports.Queue, status transports
 }
 
 // Records implements transports.Transport.
-func (l *Link) Records(ctx context.Context, keys ...transports.RecordKey) ([]transports.Record, error) {
+func (l *Link) Records(ctx context.Context, keys ...transports.RecordKey) (records []transports.Record, err error) {
+	before := l.BeforeRead.Load()
+	if before == nil {
+		return l.read(ctx, keys...)
+	}
+	for _, key := range keys {
+		(*before)(key)
+		one, err := l.read(ctx, key)
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, one...)
+	}
+	return records, nil
+}
+
+func (l *Link) read(ctx context.Context, keys ...transports.RecordKey) ([]transports.Record, error) {
 	records, err := l.Transport.Records(ctx, keys...)
 	for _, record := range records {
 		l.RecordBytes.Add(int64(len(record.Value)))
