@@ -1,6 +1,7 @@
 package sqltx
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -14,9 +15,9 @@ import (
 
 var errEndedByFunction = errors.New("sqltx: the function ended its transaction itself; it must call neither Commit nor Rollback")
 
-// Handler runs fn in a transaction, which commits if fn returns nil. For each message, it commits at most once:
-// one that comes again is acknowledged without fn, and what fn had queued for the acknowledgement (SendOnAck,
-// Reply, a result, a group) goes with that one. fn must not end the transaction itself.
+// Handler runs fn in a transaction, which commits if fn returns nil before its context ends. For each message, it
+// commits at most once: one that comes again is acknowledged without fn, and what fn had queued for the
+// acknowledgement (SendOnAck, Reply, a result, a group) goes with that one. fn must not end the transaction itself.
 func (b *Box) Handler(fn func(ctx context.Context, tx *sql.Tx, m *message.Message) error) handlers.Handler {
 	return HandlerOn(b, func(ctx context.Context) (*sql.Tx, error) { return b.db.BeginTx(ctx, nil) }, fn)
 }
@@ -77,7 +78,8 @@ func (b *Box) handle(ctx context.Context, held scope.Held, tx Transaction, work 
 		}
 		return nil
 	}
-	if err = save(tx); err == nil {
+	// The transaction may not know yet that ctx has ended, or may have been begun without it.
+	if err = cmp.Or(save(tx), context.Cause(ctx)); err == nil {
 		err = tx.Commit()
 	}
 	if errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {

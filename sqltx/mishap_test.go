@@ -113,7 +113,9 @@ func TestAnAbortBeforeTheCommitRollsAllBack(t *testing.T) {
 		var ran atomic.Bool
 		box, app := r.box()
 		outcomes := make(chan error, 1)
-		h := box.Handler(func(ctx context.Context, tx *sql.Tx, m *message.Message) error {
+		// Even a transaction that is begun with the handler's context learns of its end a moment after the handler.
+		begin := func(ctx context.Context) (*sql.Tx, error) { return r.db.BeginTx(context.WithoutCancel(ctx), nil) }
+		h := sqltx.HandlerOn(box, begin, func(ctx context.Context, tx *sql.Tx, m *message.Message) error {
 			_, err := box.Send(ctx, tx, other, m)
 			ran.Store(errors.Join(err, addOrder(ctx, tx, "a")) == nil)
 			<-ctx.Done()
@@ -128,7 +130,7 @@ func TestAnAbortBeforeTheCommitRollsAllBack(t *testing.T) {
 		id := app.PutTexts(jobs, "a")[0]
 		apptest.Until(r.T, "it has done its work", ran.Load)
 		require.NoError(r, app.Abort(r.ctx(), id))
-		require.Error(r, apptest.Next(r.T, outcomes))
+		require.ErrorIs(r, apptest.Next(r.T, outcomes), handlers.ErrAborted)
 		require.Empty(r, r.column("SELECT id FROM orders UNION ALL SELECT 'a note' FROM onmessage_handled UNION ALL SELECT 'a row' FROM onmessage_outbox"))
 	})
 }
