@@ -32,12 +32,13 @@ func TestABindingComesAndGoesWhileTheOthersRun(t *testing.T) {
 			return strings.Contains(err.Error(), "Concurrency")
 		})
 
-		closed := make(chan int, 1)
+		closed, began := make(chan int, 1), newInbox()
 		bound, err := app.Bind(t.Context(), jobsInOrder, handlers.Instances(func(context.Context) (handlers.Handler, error) {
-			return &bean{closed: closed, handle: waitingAt(gate)}, nil
+			return &bean{closed: closed, handle: began.then(waitingAt(gate))}, nil
 		}))
 		require.NoError(t, err)
 		app.PutTexts(jobs, "running", "waiting")
+		began.next(t) // the store counts it as running from its fetch on
 		app.AwaitCounts(jobsQ, counts{Running: 1, Waiting: 1})
 		require.ErrorIs(t, errorOf(app.Admin().Delete(t.Context(), jobsQ)), framework.ErrInUse)
 

@@ -303,8 +303,9 @@ func TestWhatWaitsInAnOutboxMovesOnceAndADeadLetterIsStillAnnounced(t *testing.T
 	require.Equal(t, []string{"forwarded", "waiting"}, target.Texts(resultsQ, framework.Waiting))
 }
 
+// It runs alone and with no deadline: the race detector checks all that has come of a record at each read, which
+// takes many seconds and holds up the garbage collector.
 func TestTheLargestBodyAndAForeignEntrySurviveAMove(t *testing.T) {
-	t.Parallel()
 	s := newFileStore(t)
 	app, raw := s.App(), s.Transport()
 	defer raw.Close()
@@ -314,7 +315,7 @@ func TestTheLargestBodyAndAForeignEntrySurviveAMove(t *testing.T) {
 	require.NoError(t, errorOf(raw.Commit(apptest.Context(t), &transports.Batch{Appends: []transports.Append{{Shard: jobsQ.Shard(), Queues: []framework.Target{jobsQ}, Entries: []transports.Entry{foreign}}}})))
 
 	target := apptest.At(t, testserver.StartRedis(t).URL()).App()
-	importInto(t, target, exportOf(t, app))
+	require.NoError(t, errorOf(target.Admin().Import(t.Context(), strings.NewReader(exportOf(t, app)), framework.ImportOptions{})))
 	got := target.Browse(jobsQ, framework.BrowseOptions{})
 	require.True(t, bytes.Equal(large, got[0].Body))
 	require.Equal(t, []any{foreign.ID.String(), true, "\x09?raw"}, []any{got[1].ID, got[1].Damaged, got[1].Text()})

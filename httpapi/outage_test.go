@@ -55,12 +55,16 @@ func TestAStoreThatIsAwayGets503AndTheIDsToAskFor(t *testing.T) {
 func TestASendThatMayHaveBeenStoredIsSafeToRepeatWithItsKey(t *testing.T) {
 	t.Parallel()
 	redis := testserver.StartRedis(t)
-	s := newSite(t, apptest.At(t, redis.URL()).App())
-	id := s.send("before")
+	store := apptest.At(t, redis.URL())
+	// The send needs an open connection to reach Redis's socket, so the other calls have their own.
+	s, onlooker := newSite(t, store.App()), newSite(t, store.App())
+	id := s.send("before", "Idempotency-Key: first")
 	redis.Freeze()
 	var looks sync.WaitGroup
 	for _, method := range []string{get, del} {
-		looks.Go(func() { assert.Equal(t, http.StatusServiceUnavailable, s.do(method, messages+id, "").status, method) })
+		looks.Go(func() {
+			assert.Equal(t, http.StatusServiceUnavailable, onlooker.do(method, messages+id, "").status, method)
+		})
 	}
 	unsure := s.expect(http.StatusServiceUnavailable, post, toOrders, "during", "Idempotency-Key: k")
 	looks.Wait()
