@@ -89,8 +89,10 @@ func TestCronIsReadInUTCUnlessAZoneIsNamed(t *testing.T) {
 		assert.Equal(t, "09:00:30", infos[1].Next.UTC().Format(time.TimeOnly))
 		assert.Empty(t, storedQueues(t, app), "a first start is no tick")
 
-		require.NoError(t, app.Admin().ForgetSchedule(t.Context(), "utc"))
-		assert.Len(t, schedules(t, app), 1)
+		app.Stop() // while it runs, it would list the schedule again
+		operator := s.Client()
+		require.NoError(t, operator.Admin().ForgetSchedule(t.Context(), "utc"))
+		assert.Len(t, schedules(t, operator), 1)
 	})
 }
 

@@ -182,6 +182,7 @@ func TestWorkersAndSchedules(t *testing.T) {
 	assert.Contains(t, s.fails(1, "delete", "q", "--yes"), "live workers")
 	assert.Regexp(t, `report +0 0 1 1 \* +queue:reports`, s.ok("schedules"))
 	s.fails(1, "schedules", "--forget", "other")
+	require.NoError(t, app.Shutdown(t.Context())) // while it runs, it would list the schedule again
 	s.ok("schedules", "--forget", "report")
 	assert.Empty(t, s.records("schedules"))
 }
