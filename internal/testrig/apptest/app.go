@@ -3,6 +3,7 @@ package apptest
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync"
@@ -144,9 +145,13 @@ func (a *App) Counts(q framework.Target) Counts {
 	return Counts{i.Waiting, i.Running, i.Delayed, i.Dead, i.Acked, i.Expired}
 }
 
-// AwaitCounts waits until a queue has exactly these counts.
+// AwaitCounts waits until a queue exists and has exactly these counts.
 func (a *App) AwaitCounts(q framework.Target, want Counts) {
 	a.t.Helper()
+	poll(func() bool {
+		_, err := a.Admin().Describe(Context(a.t), q)
+		return !errors.Is(err, framework.ErrNotFound) // the send that makes it may still be in an outbox
+	})
 	var got Counts
 	poll(func() bool {
 		got = a.Counts(q)
