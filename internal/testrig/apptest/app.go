@@ -80,8 +80,10 @@ func (a *App) stopNow() {
 
 // Crash ends the App as a killed process would: the store hears nothing more from it.
 func (a *App) Crash() {
+	a.t.Helper()
 	a.Link.Cut()
 	a.crashing.Go(a.stopNow)
+	Until(a.t, "no fetch is left to take the test's next message", func() bool { return a.Link.fetching.Load() == 0 })
 }
 
 // MustStart starts the App.

@@ -40,6 +40,9 @@ type Link struct {
 	// Ahead is added, as a time.Duration, to what the App is told of the store's clock.
 	Ahead atomic.Int64
 
+	// fetching counts the calls of Fetch that have not returned.
+	fetching atomic.Int64
+
 	mu       sync.Mutex
 	restored chan struct{} // nil while the link is up
 }
@@ -252,6 +255,8 @@ type consumer struct {
 }
 
 func (c *consumer) Fetch(ctx context.Context, req transports.FetchRequest) (transports.Fetched, error) {
+	c.link.fetching.Add(1)
+	defer c.link.fetching.Add(-1)
 	if c.link.IsCut() {
 		return transports.Fetched{}, errCut
 	}
